@@ -1,0 +1,1 @@
+"""From what users pass to compressed rows. Every input check is here."""

@@ -1,0 +1,1 @@
+"""Estimating the prior: from compressed rows, through the ascent, to a result."""

@@ -1,0 +1,65 @@
+"""Objectives that the ascent evaluates from Python: on threads, on a cluster, or with tails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vebpm_py.arrays import Floats
+from vebpm_py.data.rows import NO_DESIGN, Rows
+from vebpm_py.data.summary import Source
+from vebpm_py.kernels.sweep import sweep
+from vebpm_py.posterior.survival import survival_terms
+from vebpm_py.workers import Workers, chunks
+
+_TASK = 1 << 15
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The sum over some rows, over the chunks of a source marked as loose, and over tails.
+
+    A tail row adds its weight times log P(X >= x).
+    """
+
+    exact: bool
+    scaling: Floats
+    workers: Workers
+    rows: Sequence[Rows]
+    tails: Sequence[Rows] = ()
+    source: Source | None = None
+    loose: Sequence[bool] = ()
+
+    def __call__(self, theta: Floats, expansion: Floats) -> None:
+        tasks = [
+            (rows, piece, is_tail)
+            for is_tail, group in enumerate((self.rows, self.tails))
+            for rows in group
+            for piece in chunks(len(rows), _TASK)
+        ]
+        expand = partial(_expand, self.exact, self.scaling, theta.copy())
+        parts = self.workers.map(lambda task: expand(task[0][task[1]], bool(task[2])), tasks)
+        if self.source is not None:
+            parts.append(self.source.reduce(expand, _add, self.loose))
+        expansion[:] = _add(parts)
+
+
+def _expand(
+    exact: bool, scaling: Floats, theta: Floats, rows: Rows, is_tail: bool = False
+) -> Floats:
+    given = NO_DESIGN
+    if is_tail:
+        eta = theta[0] + rows.log_s
+        if rows.design.size:
+            eta = eta + (rows.design - scaling[0]) @ (theta[1:-1] * scaling[1])
+        given = survival_terms(rows.x, eta, theta[-1])
+    out = np.empty((theta.size + 1,) * 2)
+    sweep(rows.x, rows.log_s, rows.weight, rows.design, scaling, given, exact, theta, out)
+    return out
+
+
+@np.errstate(invalid="ignore")
+def _add(parts: Sequence[Floats]) -> Any:
+    return np.sum(parts, axis=0)

@@ -1,0 +1,69 @@
+"""Censoring and zero-truncation, as extra rows that each add a weighted log P(X >= x)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vebpm_py.arrays import Booleans, Numbers
+from vebpm_py.data.checks import as_numbers, check_length, refuse_first
+from vebpm_py.data.rows import Rows
+from vebpm_py.data.vector import Counts
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """How a vector was observed, and the rows that account for it."""
+
+    zero_truncated: bool = False
+    censored: Booleans | None = None
+    rows: tuple[Rows, ...] = ()
+    runaway: float = 0.0
+    """The infinite mean at which the likelihood is greatest, or 0 if there is none."""
+
+
+NO_TAILS = Tails()
+
+
+def read_tails(counts: Counts, zero_truncated: bool, censored: Numbers) -> tuple[Counts, Tails]:
+    """Return the counts with no weight on censored rows, and the tails."""
+    rows = counts.rows(slice(None))
+    counted, tails = rows.counted, []
+    flags = np.zeros(len(rows), bool) if censored is None else _flags(censored, len(rows))
+    if zero_truncated:
+        reason = "cannot have been observed with zero_truncated=True"
+        refuse_first("x", rows.x.astype(np.int64), [((rows.x == 0) & counted, reason)])
+        # Dividing by P(X >= 1) is censoring at 1 with the opposite weight.
+        tails.append(replace(rows, x=np.ones(len(rows)), weight=-rows.weight)[counted])
+    at_least = flags & counted & (rows.x > 0)
+    if at_least.any():
+        tails.append(rows[at_least])
+
+    seen = counted & ~flags
+    runaway = 0.0
+    if not seen.any():
+        runaway = np.inf
+    elif zero_truncated and rows.x[counted].max() <= 1:
+        runaway = -np.inf
+    observed = replace(counts, weight=rows.weight * ~flags) if flags.any() else counts
+    compressed = tuple(
+        tail if tail.design.size else sharply_compressed(tail) for tail in tails if len(tail)
+    )
+    return observed, Tails(zero_truncated, flags if flags.any() else None, compressed, runaway)
+
+
+def sharply_compressed(rows: Rows) -> Rows:
+    """Compress in narrower cells, since P(X >= x) steps up over 1 / sqrt(x) in log s."""
+    stretch = 2.0 ** np.ceil(1 + np.log2(min(max(rows.x.max(), 1), 1024)) / 2)
+    packed = replace(rows, log_s=rows.log_s * stretch).compressed()
+    return replace(packed, log_s=packed.log_s / stretch)
+
+
+def _flags(censored: Numbers, size: int) -> Booleans:
+    values = as_numbers("censored", censored)
+    if values.ndim != 1:
+        raise ValueError(
+            f"censored must hold True or False for each row, but has shape {values.shape}"
+        )
+    check_length("censored", values.size, size)
+    refuse_first("censored", values, [((values != 0) & (values != 1), "is neither True nor False")])
+    return values.astype(bool)

@@ -1,0 +1,188 @@
+"""How well the exact likelihood determines the prior."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from vebpm_py.arrays import Booleans, Floats, Numbers, floats
+from vebpm_py.data.checks import MAX_MEAN, MAX_VAR
+from vebpm_py.display import Printable, number, table
+from vebpm_py.fitting.solution import Solution, resolution
+from vebpm_py.fitting.vector import VectorProblem
+from vebpm_py.kernels.ascent import BOUNDARY, CONVERGED
+from vebpm_py.posterior.survival import survival_terms
+
+
+@dataclass(frozen=True, eq=False)
+class StandardErrors:
+    """Standard errors from the observed information; NaN where one does not apply.
+
+    None applies to a held parameter, to a fit that did not converge, or to var when it is 0.
+    """
+
+    mean: Numbers
+    var: Numbers
+    coef: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConfidenceIntervals(Printable):
+    """Profile-likelihood intervals, each as (low, high) along its last axis."""
+
+    mean: Numbers
+    var: Numbers
+    coef: Floats
+    level: float
+    coef_names: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        title = f"{100 * self.level:g}% profile-likelihood intervals"
+        if np.ndim(self.mean) > 1:
+            return f"{title} of {len(self.mean)} columns: see .mean, .var and .coef"
+        names, ends = ("mean", *self.coef_names, "var"), (self.mean, *self.coef, self.var)
+        rows = [(name, *pair) for name, pair in zip(names, ends, strict=True)]
+        return f"{title}\n{table([('', 'low', 'high'), *rows])}"
+
+
+@dataclass(frozen=True, eq=False)
+class OverdispersionTest:
+    """The likelihood-ratio test of var = 0, whose null is half 0 and half chi-squared(1)."""
+
+    statistic: Numbers
+    pvalue: Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The log-likelihood and the ELBO at each variance, maximised over the other parameters."""
+
+    var: Floats
+    loglik: Floats
+    elbo: Floats
+
+
+@dataclass(frozen=True, repr=False)
+class Unseen(Printable):
+    """How many units, such as species, had a count of 0 and were never recorded."""
+
+    observed: float
+    unseen: float
+    total: float
+    standard_error: float
+    interval: tuple[float, float]
+    """For the total."""
+    level: float
+
+    def __repr__(self) -> str:
+        observed, unseen, total, low, high = (
+            number(v, 0) for v in (self.observed, self.unseen, self.total, *self.interval)
+        )
+        return f"{observed} observed + {unseen} unseen = {total} in all ({100 * self.level:g}% interval {low} to {high})"
+
+
+def normal_quantile(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def covariance(solution: Solution, free: Booleans) -> Floats:
+    """Return the inverse observed information of each column, with 0 for what was not estimated."""
+    moving = np.tile(free, (len(solution.theta), 1))
+    moving[:, -1] &= solution.status != BOUNDARY
+    both, identity = moving[:, :, None] & moving[:, None, :], np.eye(free.size)
+    information = np.where(both, -solution.expansion[:, 1:, 1:], identity)
+    sound = np.isin(solution.status, (CONVERGED, BOUNDARY)) & (
+        np.linalg.slogdet(information)[0] > 0
+    )
+    inverse = np.linalg.inv(np.where(sound[:, None, None], information, identity)) * both
+    inverse[~sound] = np.nan
+    return solution.basis @ inverse @ solution.basis.transpose(0, 2, 1)  # type: ignore[no-any-return]
+
+
+def standard_errors(solution: Solution, free: Booleans) -> Floats:
+    variances = covariance(solution, free).diagonal(axis1=1, axis2=2)
+    return np.sqrt(np.where(variances > 0, variances, np.nan))
+
+
+def overdispersion(loglik: Floats, poisson_loglik: Floats, var: Floats) -> tuple[Floats, Floats]:
+    statistic = np.where(var == 0, 0.0, np.maximum(2 * (loglik - poisson_loglik), 0))
+    tail = 0.5 * np.vectorize(math.erfc)(np.sqrt(statistic / 2))
+    return statistic, np.where(statistic == 0, 1.0, tail)
+
+
+def profile_intervals(problem: VectorProblem, best: Solution, held: Floats, level: float) -> Floats:
+    """Return both ends for each parameter of one vector, or NaN where it has no interval."""
+    free, ends = np.isnan(held[0]), np.full((held.shape[1], 2), np.nan)
+    if best.status[0] not in (CONVERGED, BOUNDARY):
+        return ends
+    z, (errors,) = normal_quantile(level), standard_errors(best, free)
+    for j in np.flatnonzero(free).tolist():
+        reach = z * errors[j] if errors[j] > 0 else resolution(problem.summary.top)
+        limits = (
+            (0.0, MAX_VAR)
+            if j == free.size - 1
+            else tuple(best.theta[0, j] + MAX_MEAN * np.array([-1, 1]) * max(1, reach))
+        )
+        ends[j] = [
+            _profile_end(problem, best, held, j, z, side * reach, limit)
+            for side, limit in zip((-1, 1), limits, strict=True)
+        ]
+    return ends
+
+
+def _profile_end(
+    problem: VectorProblem,
+    best: Solution,
+    held: Floats,
+    j: int,
+    z: float,
+    reach: float,
+    limit: float,
+) -> float:
+    """Solve sqrt(2 drop in loglik) = z, which is nearly linear, by Newton's method in a bracket."""
+    estimate, held = best.theta[0, j], held.copy()
+    near, far, distance = 0.0, math.inf, abs(reach)
+    side, room = math.copysign(1, reach), abs(limit - estimate)
+    for _ in range(100):
+        distance = min(distance, room)
+        held[0, j] = limit if distance == room else estimate + side * distance
+        found = problem.solve(True, held)
+        root = math.sqrt(max(2 * (best.value[0] - found.value[0]), 0))
+        if root < z and distance == room:
+            return limit if limit == 0 else side * math.inf
+        near, far = (distance, far) if root < z else (near, distance)
+        slope = -side * found.expansion[0, 0, j + 1] / found.basis[0, j, j]
+        newton = distance + (z - root) * root / slope if slope > 0 else math.inf
+        if abs(newton - distance) < 1e-5 * distance:
+            return float(estimate + side * newton)
+        if far - near < 1e-9 * distance:
+            break
+        sound = near < newton < min(far, 4 * distance)
+        distance = newton if sound else min((near + far) / 2, 4 * distance)
+    return float(estimate + side * distance)
+
+
+def unseen_units(problem: VectorProblem, best: Solution, free: Booleans, level: float) -> Unseen:
+    """Weigh each observed unit by 1 / P(seen), with Chao's log-normal interval for the rest."""
+    (theta,), (rows, *_) = best.theta, problem.tails.rows
+    design = rows.design if rows.design.size else np.empty((len(rows), 0))
+    weight = -np.broadcast_to(rows.weight, len(rows))
+    observed = float(weight.sum())
+    if best.status[0] not in (CONVERGED, BOUNDARY):
+        return Unseen(observed, math.nan, math.nan, math.nan, (math.nan, math.nan), level)
+    eta = theta[0] + design @ theta[1:-1] + rows.log_s
+    log_seen, by_eta, by_var = survival_terms(floats(1), eta, theta[-1])[:3]
+    odds = np.expm1(-log_seen)
+    units = weight * (1 + odds)
+    gradient = -np.array([units @ by_eta, *(units * by_eta) @ design, units @ by_var])
+    # Which units were seen is random too, apart from the error in the prior.
+    error = math.sqrt(units @ odds + gradient @ covariance(best, free)[0] @ gradient)
+    unseen = float(weight @ odds)
+    factor = (
+        math.exp(normal_quantile(level) * math.sqrt(math.log1p((error / unseen) ** 2)))
+        if unseen
+        else 1
+    )
+    interval = observed + unseen / factor, observed + unseen * factor
+    return Unseen(observed, unseen, observed + unseen, error, interval, level)

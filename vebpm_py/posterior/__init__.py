@@ -1,0 +1,1 @@
+"""Posteriors of mu, row by row."""

@@ -1,0 +1,191 @@
+"""The exact posterior under a normal prior."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vebpm_py.arrays import Floats, Numbers, frozen, part
+from vebpm_py.data.checks import Policy
+from vebpm_py.kernels.gaussian import posterior_mode
+from vebpm_py.kernels.quadrature import exact_moments, shape_moments
+from vebpm_py.kernels.sampling import posterior_draw
+from vebpm_py.kernels.shape import POINT_MASS, density_drop, joint_peak
+from vebpm_py.kernels.tails import posterior_quantile, posterior_tail
+from vebpm_py.posterior.base import Posterior
+from vebpm_py.posterior.draws import spawn, until_accepted
+from vebpm_py.posterior.model import Model, read_model
+from vebpm_py.posterior.rowwise import apply
+from vebpm_py.workers import Workers, chunks
+
+LOG_MASS, OFFSET, LOG_RATE, VAR_RATIO, MEAN_DROP = range(5)
+
+
+def integrals(log_lam: Floats, var: Floats, *which: int) -> list[Floats]:
+    """Return the chosen outputs of `shape_moments`."""
+    every = apply(shape_moments, log_lam, var, outputs=5)
+    return [every[k] for k in which]
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def split_mass(log_lam: Floats, var: Floats, d: Floats, upper: bool) -> Floats:
+    """Return the posterior mass above, or at and below, the mode plus d."""
+    (log_outer,) = apply(posterior_tail, log_lam, var, np.clip(d, -1e100, 1e100))
+    mass = np.where((d > 0) == upper, np.exp(log_outer), -np.expm1(log_outer))
+    return np.where(var > POINT_MASS, mass, (d < 0) == upper) + 0 * np.sign(d)
+
+
+class ExactPosterior(Posterior):
+    """The exact posterior of each row; see `exact_posterior`."""
+
+    model: Model
+
+    def __init__(self, model: Model) -> None:
+        vars(self)["model"] = model
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.model.shape
+
+    def __getitem__(self, key: Any) -> "ExactPosterior":
+        return ExactPosterior(self.model[key])
+
+    @cached_property
+    def log_marginal(self) -> Numbers:
+        """Each row's log p(x)."""
+        return frozen(self.model.map(joint_peak)[0] + self._log_mass)
+
+    @property
+    def _log_mass(self) -> Floats:
+        def finish(
+            _: Floats, __: Floats, ___: Floats, found: Sequence[Floats], out: Floats
+        ) -> None:
+            out[:] = found[0]
+
+        return self.model.map_shape(lambda *shape: integrals(*shape, LOG_MASS), finish)[0]
+
+    @cached_property
+    def _moments(self) -> tuple[Numbers, Numbers]:
+        def finish(
+            mode: Floats, log_lam: Floats, var: Floats, found: Sequence[Floats], *out: Floats
+        ) -> None:
+            exact_moments(mode, log_lam, var, *found, *out)
+
+        mean, var = self.model.map_shape(
+            lambda *shape: integrals(*shape, OFFSET, VAR_RATIO), finish, outputs=2
+        )
+        return frozen(mean), frozen(var)
+
+    @cached_property
+    def _rate(self) -> Numbers:
+        @np.errstate(over="ignore")
+        def finish(
+            mode: Floats, _: Floats, __: Floats, found: Sequence[Floats], out: Floats
+        ) -> None:
+            np.exp(mode + found[0], out=out)
+
+        return frozen(self.model.map_shape(lambda *shape: integrals(*shape, LOG_RATE), finish)[0])
+
+    def _logpdf(self, mu: Floats) -> Floats:
+        @np.errstate(divide="ignore", invalid="ignore")
+        def row(
+            x: Floats,
+            log_s: Floats,
+            mean: Floats,
+            var: Floats,
+            at: Floats,
+            log_mass: Floats,
+            out: Floats,
+        ) -> None:
+            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
+            (drop,) = apply(density_drop, log_lam, var, np.clip(at - mode, -1e100, 1e100))
+            smooth = np.where(
+                np.isinf(at), -np.inf, -drop - log_mass - 0.5 * np.log(2 * np.pi * var)
+            )
+            out[:] = np.where(var > POINT_MASS, smooth, np.where(at == mode, np.inf, -np.inf))
+
+        return self.model.map(row, mu, self._log_mass)[0]
+
+    def _tail(self, mu: Floats, upper: bool) -> Floats:
+        @np.errstate(invalid="ignore")
+        def row(
+            x: Floats, log_s: Floats, mean: Floats, var: Floats, at: Floats, out: Floats
+        ) -> None:
+            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
+            out[:] = split_mass(log_lam, var, np.where(at == mode, 0, at - mode), upper)
+
+        return self.model.map(row, mu)[0]
+
+    def _quantiles(self, *ps: Floats) -> list[Floats]:
+        def offsets(log_lam: Floats, var: Floats, *probabilities: Floats) -> list[Floats]:
+            found = []
+            for p in probabilities:
+                inside = (p > 0) & (p < 1)
+                (d,) = apply(posterior_quantile, log_lam, var, np.where(inside, p, 0.5))
+                d = np.where(inside, d, np.copysign(np.inf, p - 0.5))
+                found.append(np.where(var > POINT_MASS, d, 0.0))
+            return found
+
+        def finish(
+            mode: Floats, _: Floats, __: Floats, found: Sequence[Floats], *out: Floats
+        ) -> None:
+            for d, target in zip(found, out, strict=True):
+                np.add(mode, d, out=target)
+
+        with np.errstate(invalid="ignore"):
+            return self.model.map_shape(offsets, finish, *ps, outputs=len(ps))
+
+    def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        mode, log_lam = (values.reshape(-1) for values in self.model.map(posterior_mode, outputs=2))
+        var = np.asarray(self.model.var)
+        var = (var if var.size == 1 else np.broadcast_to(var, self.shape)).reshape(-1)
+        draws = np.empty(math.prod(shape))
+        pieces = chunks(draws.size, 1 << 15)
+
+        def fill(task: tuple[slice, np.random.Generator]) -> None:
+            piece, generator = task
+            rows = np.arange(piece.start, piece.stop) % mode.size
+            variances = part(var, rows)
+            d = until_accepted(posterior_draw, [log_lam[rows], variances], rows.size, generator)
+            draws[piece] = mode[rows] + d * (variances > POINT_MASS)
+
+        self.model.workers.map(fill, list(zip(pieces, spawn(rng, len(pieces)), strict=True)))
+        return draws.reshape(shape)
+
+
+def exact_posterior(
+    x: Numbers,
+    s: Numbers = None,
+    *,
+    mean: Numbers,
+    var: Numbers,
+    nan_policy: str = "raise",
+    allow_fractional: bool = False,
+    threads: int | None = None,
+) -> ExactPosterior:
+    """Return each row's exact posterior under a known prior, by quadrature.
+
+    Parameters
+    ----------
+    x, s : array_like
+        Counts and exposures (default 1).
+    mean, var : array_like
+        The prior N(mean, var). All four arguments broadcast.
+    nan_policy, allow_fractional, threads
+        As for `fit_variational`.
+
+    Returns
+    -------
+    ExactPosterior
+        A `Posterior` that also has each row's ``log_marginal``.
+
+    Examples
+    --------
+    >>> p = exact_posterior([0, 1], mean=0, var=1)
+    >>> p.mean.round(4), p.log_marginal.round(4)
+    (array([-0.6781, -0.1193]), array([-0.963 , -1.3515]))
+    """
+    policy = Policy(nan_policy, allow_fractional)
+    return ExactPosterior(read_model(x, s, mean, var, policy, Workers(threads)))

@@ -1,0 +1,139 @@
+"""Checked counts with a known prior: what every posterior is computed from."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vebpm_py.arrays import Column, Derived, Floats, Numbers, floats
+from vebpm_py.data.checks import Policy, as_numbers, check_indexes, prior_values, refuse_first
+from vebpm_py.data.rows import clean
+from vebpm_py.data.vector import snapshot
+from vebpm_py.kernels.gaussian import posterior_mode
+from vebpm_py.kernels.lookup import take
+from vebpm_py.posterior.rowwise import RowFunction, apply, rowwise, shape_of
+from vebpm_py.posterior.tables import Curve, tabulated
+from vebpm_py.workers import Workers
+
+_SAMPLE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Four arrays that broadcast. Counts of an unsigned type are known to be whole."""
+
+    x: Column
+    log_s: Column
+    mean: Column
+    var: Column
+    workers: Workers
+
+    @property
+    def arrays(self) -> tuple[Column, Column, Column, Column]:
+        return self.x, self.log_s, self.mean, self.var
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(*self.arrays)
+
+    def __getitem__(self, key: Any) -> "Model":
+        def pick(array: Column) -> Column:
+            if array.shape == self.shape:
+                return np.asarray(array[key])
+            whole = array[:] if isinstance(array, Derived) else array
+            return whole.reshape(()) if whole.size == 1 else np.broadcast_to(whole, self.shape)[key]
+
+        log_s, mean, var = map(pick, self.arrays[1:])
+        x = self.x if isinstance(self.x, Derived) else np.broadcast_to(self.x, self.shape)
+        return Model(
+            np.asarray(x[key]), np.asarray(log_s), np.asarray(mean), np.asarray(var), self.workers
+        )
+
+    def with_prior(self, mean: Numbers, var: Numbers) -> "Model":
+        return replace(self, mean=np.asarray(mean, float), var=np.asarray(var, float))
+
+    def map(self, function: RowFunction, *extra: Column, outputs: int = 1) -> list[Floats]:
+        """Apply ``function(x, log_s, mean, var, *extra, *outputs)`` to every row."""
+        others = (*self.arrays[1:], *extra)
+        if self._top is None or any(array.size > 1 for array in others):
+            return rowwise(function, self.x, *others, outputs=outputs, workers=self.workers)
+        counts = np.arange(self._top + 1.0)
+        shared = [np.reshape(array, ()) for array in others]  # type: ignore[arg-type]
+        by_count = rowwise(function, counts, *shared, outputs=outputs, workers=self.workers)
+
+        def spread(x: Floats, *out: Floats) -> None:
+            for table, target in zip(by_count, out, strict=True):
+                take(table, x, target)
+
+        x = np.reshape(self.x, shape_of(self.x, *others))  # type: ignore[arg-type]
+        return rowwise(spread, x, outputs=outputs, workers=self.workers)
+
+    @cached_property
+    def _top(self) -> int | None:
+        """The largest count, if a result for each count up to it is less work than the rows."""
+        if isinstance(self.x, Derived) or self.x.dtype.kind != "u" or self.log_s.size > 1:
+            return None
+        top = int(self.x.max(initial=0))
+        return top if 4 * top < self.x.size else None
+
+    def map_shape(
+        self,
+        shape_function: Callable[..., Sequence[Floats]],
+        finish: RowFunction,
+        *extra: Column,
+        outputs: int = 1,
+    ) -> list[Floats]:
+        """Compute something from the exact posterior's shape, by table where that pays.
+
+        ``shape_function(log_lam, var, *extra)`` gives smooth quantities, and
+        ``finish(mode, log_lam, var, quantities, *outputs)`` fills the outputs from them.
+        """
+        table = self._table(shape_function, extra)
+
+        def run(x: Floats, log_s: Floats, mean: Floats, var: Floats, *rest: Floats) -> None:
+            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
+            given, out = rest[: len(extra)], rest[len(extra) :]
+            quantities = table(log_lam) if table else shape_function(log_lam, var, *given)
+            finish(mode, log_lam, var, quantities, *out)
+
+        return self.map(run, *extra, outputs=outputs)
+
+    def _table(
+        self, function: Callable[..., Sequence[Floats]], extra: Sequence[Column]
+    ) -> Curve | None:
+        size = math.prod(self.shape)
+        if size < _SAMPLE or any(array.size > 1 for array in (self.var, *extra)):
+            return None
+        places = np.unravel_index(np.arange(_SAMPLE) * (size // _SAMPLE), self.shape)
+        sample = self[places[0] if len(places) == 1 else places]
+        log_lam = apply(posterior_mode, *sample.arrays, outputs=2)[1]
+        shared = [floats(array).reshape(1) for array in (self.var, *extra)]
+        rows = self._top + 1 if self._top is not None and self.mean.size == 1 else size
+        return tabulated(lambda at: function(at, *shared), log_lam, rows)
+
+
+def read_model(
+    x: Numbers, s: Numbers, mean: Numbers, var: Numbers, policy: Policy, workers: Workers
+) -> Model:
+    """Check and copy counts, exposures and a prior that broadcast."""
+    check_indexes(x=x, s=s, mean=mean, var=var)
+    x, s = as_numbers("x", x), as_numbers("s", 1.0 if s is None else s)
+    mean, var = prior_values("mean", mean), prior_values("var", var)
+    try:
+        shape = shape_of(x, s, mean, var)
+    except ValueError:
+        shapes = f"x {x.shape}, s {s.shape}, mean {mean.shape}, var {var.shape}"
+        raise ValueError(f"the shapes do not broadcast: {shapes}") from None
+    if 0 in shape:
+        raise ValueError(f"the input is empty: its shape is {shape}")
+    if mean.min() == -np.inf:
+        impossible = np.broadcast_to((mean == -np.inf) & (x > 0), shape)
+        refuse_first("x", np.broadcast_to(x, shape), [(impossible, "is impossible at mean = -inf")])
+    if x.ndim == 1 and s.shape in (x.shape, ()):
+        counts = snapshot(x, s.reshape(-1), floats(1), policy, workers)
+        return Model(counts.x, counts.log_s, mean, var, workers)
+    x, log_s, _ = clean(x, s, np.ones(()), policy)
+    return Model(x.astype(np.float64), log_s, mean, var, workers)

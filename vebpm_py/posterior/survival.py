@@ -1,0 +1,58 @@
+"""The probability of a count of x or more, which censoring and truncation are built on."""
+
+from functools import partial
+
+import numpy as np
+
+from vebpm_py.arrays import Floats, floats
+from vebpm_py.kernels.sweep import row_terms
+from vebpm_py.kernels.tails import count_tail
+from vebpm_py.posterior.rowwise import apply
+from vebpm_py.posterior.tables import tabulated
+
+_TABLE_FROM = 2048
+
+
+def log_count_tail(x: Floats, eta: Floats, var: Floats, upper: bool = True) -> Floats:
+    """Return log P(X >= x), or log P(X < x), for vectors with x > 0.
+
+    Each count that many rows share gets a table in eta.
+    """
+    x, eta = np.broadcast_arrays(x, eta)
+    if var.size > 1 or x.size < _TABLE_FROM:
+        return _integrated(x, var, upper, eta)[0]
+    out, rare = np.empty(x.size), np.ones(x.size, bool)
+    counts, rows = np.unique(x, return_counts=True)
+    for count in counts[rows >= _TABLE_FROM]:
+        chosen = x == count
+        at = eta[chosen]
+        curve = tabulated(partial(_integrated, floats(count), var, upper), at, at.size)
+        out[chosen], rare[chosen] = curve(at)[0], False
+    out[rare] = _integrated(x[rare], var, upper, eta[rare])[0]
+    return out
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _integrated(x: Floats, var: Floats, upper: bool, eta: Floats) -> list[Floats]:
+    log_outer, slope = apply(count_tail, x, eta, var, outputs=2)
+    log_outer = np.where(eta == -np.inf, -np.inf, np.minimum(log_outer, 0))
+    rest = np.where(log_outer > -0.7, np.log(-np.expm1(log_outer)), np.log1p(-np.exp(log_outer)))
+    return [np.where((slope > 0) == upper, log_outer, rest)]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def survival_terms(x: Floats, eta: Floats, var: float) -> Floats:
+    """Return log P(X >= x) and its derivatives, laid out as `row_terms` does for log p(x).
+
+    The derivative of P(X >= x) in eta is x p(x), and it obeys the same heat equation, so every
+    derivative follows from those of log p(x).
+    """
+    plain = np.empty((6, max(x.size, eta.size)))
+    row_terms(floats(x), floats(eta), var, plain)
+    log_p, slope, by_var, _, slope_by_var, _ = plain
+    value = log_count_tail(x, eta, floats(var))
+    hazard = x * np.exp(log_p - value)
+    drift = 0.5 * hazard * slope
+    hazard_by_var = hazard * (by_var - drift)
+    var_var = 0.5 * (hazard_by_var * slope + hazard * slope_by_var)
+    return np.array([value, hazard, drift, hazard * (slope - hazard), hazard_by_var, var_var])
