@@ -77,19 +77,27 @@ def read_design(
     check_length("covariates", len(values), len(values) if rows is None else rows)
     if np.isfinite(values).all():
         return Design(values, coding, None)
-    try:
-        faults = [(np.isinf(values), "is not finite"), *missing_fault(values, policy)]
-        refuse_first("covariates", values, faults)
-    except BadValueError as error:
-        reason = f"(column {coding.names[error.position[1]]!r}) {error.reason}"
-        raise BadValueError("covariates", error.position, error.value, reason) from None
+    faulty = np.isinf(values) if policy.omits else ~np.isfinite(values)
+    if faulty.any():
+        j = int(faulty.argmax()) % values.shape[1]
+        owners = [name for name, levels in coding.levels.items() for _ in range(_width(levels))]
+        label, column = (
+            (f"covariates[{owners[j]!r}]", values[:, j]) if columns else ("covariates", values)
+        )
+        refuse_first(
+            label, column, [(np.isinf(column), "is not finite"), *missing_fault(column, policy)]
+        )
     missing = np.isnan(values)
     average = np.nansum(values, axis=0) / np.maximum((~missing).sum(axis=0), 1)
     return Design(np.where(missing, average, values), coding, missing.any(axis=1))
 
 
+def _width(levels: tuple[Any, ...] | None) -> int:
+    return 1 if levels is None else len(levels) - 1
+
+
 def _check_width(coding: Coding) -> None:
-    widths = {name: len(levels or "ab") - 1 for name, levels in coding.levels.items()}
+    widths = {name: _width(levels) for name, levels in coding.levels.items()}
     if not widths:
         raise ValueError("covariates have no columns; pass covariates=None for none")
     for name, width in widths.items():

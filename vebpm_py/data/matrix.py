@@ -237,3 +237,23 @@ def _even_work(starts: NDArray[Any]) -> list[int]:
     cost = starts + 100 * np.arange(starts.size)
     edges = np.searchsorted(cost, np.arange(0, cost[-1], CHUNK // 4))
     return np.unique(np.append(edges, starts.size - 1)).tolist()  # type: ignore[no-any-return]
+
+
+def row_totals(x: Any) -> Any:
+    """Return each row's total in float64, lazily for Dask. Bad entries are left for the fit."""
+    if is_dask(x):
+        totals = x.map_blocks(_tile_totals, chunks=(x.chunks[0], 1), meta=np.empty((0, 0)))
+        return totals.sum(axis=1)
+    height, width = x.shape
+    if getattr(x, "format", None) == "csc":
+        spans = chunks(width, max(1, _TILE_ENTRIES // height))
+        return sum(_tile_totals(x[:, span])[:, 0] for span in spans)
+    bands = chunks(height, max(1, _TILE_ENTRIES // width))
+    return np.concatenate([_tile_totals(x[band])[:, 0] for band in bands])
+
+
+def _tile_totals(tile: Any) -> Floats:
+    tile = tile.astype(np.float64)
+    values = tile.data if sparse.issparse(tile) else tile
+    values[~((values >= 0) & (values < np.inf))] = 1
+    return np.asarray(tile.sum(axis=1)).reshape(-1, 1)

@@ -1,7 +1,7 @@
 """Weighted rows, the form in which every kind of input reaches the ascent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -46,9 +46,16 @@ class Rows:
         """Which rows do not compress. They keep their own weights, so they can be sampled."""
         return (self.x >= LARGE_COUNT) | (np.floor(self.x) != self.x)  # type: ignore[no-any-return]
 
-    def compressed(self) -> "Rows":
-        """Return fewer rows with the same objective."""
-        return compress(self, np.array([0, len(self)]))[0] if len(self) else NO_ROWS
+    def compressed(self, scale: float | None = None) -> "Rows":
+        """Return fewer rows with the same objective.
+
+        Give the `scale` in log s on which it turns, if that is sharper than a Poisson term.
+        """
+        if scale is None:
+            return compress(self, np.array([0, len(self)]))[0] if len(self) else NO_ROWS
+        stretch = 2.0 ** np.ceil(np.log2(2 / np.clip(scale, 1e-3, 1)))
+        packed = replace(self, log_s=self.log_s * stretch).compressed()
+        return replace(packed, log_s=packed.log_s / stretch)
 
     def thinned(self, stride: int) -> "Rows":
         """Return a weighted sample of about one row in `stride`. Rare counts above 0 all stay."""

@@ -127,7 +127,7 @@ def fit_mixture(
     """
     if family not in ("scale", "nonparametric"):
         raise ValueError(f'family must be "scale" or "nonparametric", got {family!r}')
-    if is_dask(x) or np.ndim(x) == 2 and len(as_counts(x).shape) == 2:
+    if is_dask(x) or (np.ndim(x) == 2 and len(as_counts(x).shape) == 2):
         kind = (
             "a Dask array; pass x.compute()"
             if is_dask(x)

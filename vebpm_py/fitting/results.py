@@ -1,20 +1,21 @@
 """The results of fitting a normal prior."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from vebpm_py.arrays import Floats, Numbers, frozen
-from vebpm_py.data.checks import Policy, check_level, prior_values
+from vebpm_py.data.checks import MAX_VAR, Policy, check_level, prior_values
 from vebpm_py.data.design import read_design
 from vebpm_py.display import Printable, number, table
 from vebpm_py.distribution import PoissonLogNormal
 from vebpm_py.fitting import uncertainty
 from vebpm_py.fitting.columns import ColumnsProblem
-from vebpm_py.fitting.solution import Solution, resolution
+from vebpm_py.fitting.solution import Solution
 from vebpm_py.fitting.status import BY_CODE, MEANING, Status
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.kernels.ascent import BOUNDARY
@@ -100,6 +101,12 @@ class Fit(Printable):
         if not isinstance(problem, ColumnsProblem):
             return [0]
         return list(range(self.shape[1]) if problem.labels is None else problem.labels)
+
+    def with_column_names(self, names: Sequence[Any]) -> Self:
+        """Return the fit of a matrix with its columns named."""
+        if not isinstance(self.problem, ColumnsProblem) or len(names) != self.shape[1]:
+            raise ValueError(f"{len(names)} names do not match the columns of shape {self.shape}")
+        return replace(self, problem=replace(self.problem, labels=list(names)))
 
     def column(self, j: int) -> Self:
         """Return the fit of the column at position j of a matrix, as the fit of a vector."""
@@ -282,14 +289,7 @@ class ExactFit(Fit):
         """Return the profile log-likelihood and ELBO at these variances, or around the estimate."""
         if not isinstance(self.problem, VectorProblem):
             raise TypeError("a matrix has a profile for each column; use fit.column(j).profile()")
-        if var is None:
-            reach = 4 * self.standard_error.var
-            if not reach > 0:
-                reach = np.nanmax(
-                    [self.prior.var, 2 * np.nan_to_num(self.confidence_interval().var[1], posinf=0)]
-                )
-            reach = reach or resolution(self.problem.summary.top)
-            var = np.linspace(max(self.prior.var - reach, 0), min(self.prior.var + reach, 1e6), 41)
+        var = self._profile_grid(self.problem) if var is None else var
         grid = np.atleast_1d(prior_values("var", var))
         loglik = np.concatenate([self._at_var(True, value) for value in grid])
         if self.problem.tails.rows:
@@ -297,6 +297,19 @@ class ExactFit(Fit):
         return uncertainty.Profile(
             grid, loglik, np.concatenate([self._at_var(False, value) for value in grid])
         )
+
+    def _profile_grid(self, problem: VectorProblem) -> Floats:
+        """Span three standard errors around both fits' variances, and include those."""
+        peaks = [self.prior.var]
+        if not problem.tails.rows:
+            peaks.append(problem.solve(False, self.held).theta[0, -1])
+        reach = 3 * self.standard_error.var
+        if not reach > 0:
+            upper = np.nan_to_num(self.confidence_interval().var[1], posinf=0)
+            reach = max(2 * upper, self.prior.var / 2) or 1.0
+        reach = max(reach, np.ptp(peaks) / 2)
+        low, high = max(min(peaks) - reach, min(peaks) / 3), min(max(peaks) + reach, MAX_VAR)
+        return np.union1d(np.linspace(low, high, 31), peaks)
 
     def _at_var(self, exact: bool, var: float) -> Floats:
         held = self.held.copy()

@@ -8,6 +8,7 @@ from vebpm_py.arrays import Booleans, Numbers
 from vebpm_py.data.checks import as_numbers, check_length, refuse_first
 from vebpm_py.data.rows import Rows
 from vebpm_py.data.vector import Counts
+from vebpm_py.kernels.compress import LARGE_COUNT
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +46,13 @@ def read_tails(counts: Counts, zero_truncated: bool, censored: Numbers) -> tuple
     elif zero_truncated and rows.x[counted].max() <= 1:
         runaway = -np.inf
     observed = replace(counts, weight=rows.weight * ~flags) if flags.any() else counts
-    compressed = tuple(
-        tail if tail.design.size else sharply_compressed(tail) for tail in tails if len(tail)
-    )
+    compressed = tuple(_compressed(tail) for tail in tails if len(tail))
     return observed, Tails(zero_truncated, flags if flags.any() else None, compressed, runaway)
 
 
-def sharply_compressed(rows: Rows) -> Rows:
-    """Compress in narrower cells, since P(X >= x) steps up over 1 / sqrt(x) in log s."""
-    stretch = 2.0 ** np.ceil(1 + np.log2(min(max(rows.x.max(), 1), 1024)) / 2)
-    packed = replace(rows, log_s=rows.log_s * stretch).compressed()
-    return replace(packed, log_s=packed.log_s / stretch)
+def _compressed(tail: Rows) -> Rows:
+    # P(X >= x) steps up over 1 / sqrt(x) in log s; large counts are not compressed at all.
+    return tail if tail.design.size else tail.compressed(min(tail.x.max(), LARGE_COUNT) ** -0.5)
 
 
 def _flags(censored: Numbers, size: int) -> Booleans:

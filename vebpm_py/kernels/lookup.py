@@ -26,7 +26,7 @@ def look_up(coefficients: Matrix, origin: float, at: Vector, out: OutVector) -> 
             value = value * u + gather(coefficients, start, power)
         value = where(inside, value, math.nan)
         store(out, i, value)
-        missed |= any_of(~(value == value))  # noqa: SIM201 (NaN test)
+        missed |= any_of(~(value == value))
     return missed
 
 

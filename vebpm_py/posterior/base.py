@@ -39,6 +39,10 @@ class Posterior(Printable, ABC):
     @abstractmethod
     def __getitem__(self, key: Any) -> "Posterior": ...
 
+    def compute(self) -> "Posterior":
+        """Return this posterior with its rows in memory, which only one in Dask lacks."""
+        return self
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("the posterior of a single count has no length")

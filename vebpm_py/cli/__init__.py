@@ -1,0 +1,1 @@
+"""The command line: files in, tables out. No statistics live here."""

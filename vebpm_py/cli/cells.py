@@ -1,0 +1,195 @@
+"""From a column of cells to numbers, flags or categories. Nothing ambiguous is guessed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+
+from vebpm_py.cli.layout import MISSING
+from vebpm_py.cli.request import Decimal, Totals
+from vebpm_py.cli.tables import ROW, Table, position
+
+_FLAGS = {
+    "true": 1,
+    "t": 1,
+    "yes": 1,
+    "y": 1,
+    "1": 1,
+    "1.0": 1,
+    "false": 0,
+    "f": 0,
+    "no": 0,
+    "n": 0,
+    "0": 0,
+    "0.0": 0,
+}
+_TOTAL = r"(?i)^\W*((grand|sub|overall)\W?)?(total\w{0,2}|sum|summe|gesamt|all)(\W*$|\s*[(:]| (of|for|all)\b)"
+# Reads as a thousand or more with one decimal mark, and as a fraction with the other.
+_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPING = r"[\s'’]"  # noqa: RUF001
+_SCANNED_FOR_TOTALS = 10**6
+
+
+def _spelling(decimal: str, group: str) -> str:
+    digits = (
+        rf"(\d*|[1-9]\d{{0,2}}([{group}\s'’]\d{{3}})+|[1-9]\d?([{group}]\d{{2}})+[{group}]\d{{3}})"  # noqa: RUF001
+    )
+    return rf"^[-+]?{digits}([{decimal}]\d*)?([eE][-+]?\d+)?$"
+
+
+_SPELLINGS = {Decimal.POINT: _spelling(".", ","), Decimal.COMMA: _spelling(",", ".")}
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A table's rows of data, read column by column."""
+
+    table: Table
+    decimal: Decimal | None
+    numeric: tuple[str, ...]
+    """The columns in use, which together show the file's decimal mark."""
+
+    def where(self, name: str, at: int) -> str:
+        """Name a cell as the user would find it."""
+        value, label = (
+            self.table.column(name)[at],
+            self.table.names[position(self.table.names, name)],
+        )
+        shown = (
+            "an empty cell"
+            if value is None
+            else repr(value if len(str(value)) < 60 else f"{value[:57]}...")
+        )
+        return f"row {self.table.cells[ROW][at]}, column {label!r}: {shown}"
+
+    def _refuse(self, name: str, faults: pl.Series, reason: str) -> None:
+        if faults.any():
+            raise ValueError(f"{self.where(name, faults.arg_true()[0])} {reason}")
+
+    def text(self, name: str) -> pl.Series:
+        """Return trimmed text, with null for the usual marks of a missing value."""
+        cell = pl.first().cast(pl.String).str.strip_chars()
+        return (
+            self.table.column(name)
+            .to_frame()
+            .select(pl.when(~cell.str.to_lowercase().is_in(MISSING)).then(cell))
+            .to_series()
+        )
+
+    def category(self, name: str) -> pl.Series:
+        """Return levels as text. "None" is a level, as in a dose."""
+        column = self.table.column(name).cast(pl.String).str.strip_chars()
+        return column.set(
+            self.text(name).is_null() & (column.str.to_lowercase() != "none").fill_null(True), None
+        )
+
+    @cached_property
+    def _mark(self) -> Decimal | None:
+        """The decimal mark, if some number can be read only one way."""
+        if self.decimal:
+            return self.decimal
+        for name in self.numeric:
+            if self.table.column(name).dtype.is_float():
+                return Decimal.POINT
+            if self.table.column(name).dtype == pl.String:
+                point, comma = (
+                    self.text(name).str.contains(pattern) for pattern in _SPELLINGS.values()
+                )
+                only = [(point & ~comma).sum(), (comma & ~point).sum()]
+                if any(only):
+                    return Decimal.POINT if only[0] >= only[1] else Decimal.COMMA
+        return None
+
+    def _parsed(self, name: str) -> tuple[pl.Series, pl.Series]:
+        text, mark = self.text(name), self._mark or Decimal.POINT
+        digits = text.str.replace("−", "-", literal=True)  # noqa: RUF001
+        sound = digits.str.contains(_SPELLINGS[mark])
+        digits = digits.str.replace_all(
+            f"{_GROUPING}|[{',' if mark == Decimal.POINT else '.'}]", ""
+        )
+        values = digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        return values, text.is_not_null() & ~(sound & values.is_not_null())
+
+    def numbers(self, name: str) -> Any:
+        """Return a column as numbers, with NaN where a value is missing."""
+        column = self.table.column(name)
+        if column.dtype.is_integer() or column.dtype.is_float():
+            return column.to_numpy()
+        if column.dtype == pl.Boolean or column.dtype.is_decimal():
+            return column.cast(pl.Float64).to_numpy()
+        values, bad = self._parsed(name)
+        self._refuse(name, bad, "is not a number")
+        if self._mark is None:
+            reason = "could be a thousand or more, or a fraction; pass --decimal point or --decimal comma"
+            self._refuse(name, self.text(name).str.contains(_TWO_WAYS), reason)
+        return values.to_numpy()
+
+    def covariate(self, name: str) -> Any:
+        """Return numbers if most of the column is numbers, and otherwise levels."""
+        if self.table.column(name).dtype.is_numeric():
+            return self.numbers(name)
+        if self.table.column(name).dtype != pl.String:
+            return self.category(name)
+        values, bad = self._parsed(name)
+        return (
+            self.category(name) if 2 * bad.sum() > self.text(name).count() else self.numbers(name)
+        )
+
+    def flags(self, name: str) -> Any:
+        """Return a column of true and false, in any usual spelling."""
+        values = self.text(name).str.to_lowercase().replace_strict(_FLAGS, default=None)
+        self._refuse(name, values.is_null(), "is neither true nor false")
+        return values.to_numpy().astype(bool)
+
+    def without_blank_rows(self) -> "Cells":
+        frame, first = self.table.cells, self.table.column(self.numeric[0])
+        if first.dtype != pl.String and not first.has_nulls():
+            return self
+        cells = pl.exclude(ROW).cast(pl.String, strict=False).str.strip_chars().fill_null("")
+        return self._keeping(frame.filter(pl.any_horizontal(cells != "")))
+
+    def without_totals(self, choice: Totals | None) -> "Cells":
+        """Drop or keep the rows that look like totals, or refuse to choose."""
+        frame = self.table.cells
+        if choice == Totals.KEEP:
+            return self
+        scanned = (
+            frame
+            if len(frame) <= _SCANNED_FOR_TOTALS
+            else pl.concat([frame.head(1000), frame.tail(1000)])
+        )
+        suspects: dict[int, str] = {}
+        for name in scanned.select(pl.col(pl.String)).columns:
+            labelled = scanned.filter(pl.col(name).str.contains(_TOTAL))
+            # A label on most rows, such as sex = "All", is a level and not a total.
+            if 2 * len(labelled) <= len(scanned):
+                suspects |= {
+                    row: f"is labelled {label!r}"
+                    for row, label in labelled.select(ROW, name).rows()
+                }
+        if not suspects and self._ends_with_sum():
+            suspects[frame[ROW][-1]] = "holds the sum of the counts above it"
+        if suspects and choice is None:
+            self._ask_about(min(suspects), suspects[min(suspects)])
+        return self._keeping(frame.filter(~pl.col(ROW).is_in(list(suspects)))) if suspects else self
+
+    @staticmethod
+    def _ask_about(row: int, reason: str) -> NoReturn:
+        raise ValueError(
+            f"row {row} {reason}, so it looks like a total; pass --totals drop, or --totals keep if it is data"
+        )
+
+    def _ends_with_sum(self) -> bool:
+        counts = self.numbers(self.numeric[0])
+        # Few or small counts add up to the last one by chance.
+        return bool(
+            counts.size > 3
+            and counts[-1] >= 20
+            and np.count_nonzero(counts) > 3
+            and np.nansum(counts[:-1]) == counts[-1]
+        )
+
+    def _keeping(self, frame: pl.DataFrame) -> "Cells":
+        return replace(self, table=replace(self.table, cells=frame))

@@ -1,0 +1,277 @@
+"""Pictures of fits and checks. Needs the ``plot`` extra.
+
+Each function draws on the axes given, or on new ones, and returns them. Large inputs are sampled.
+"""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from vebpm_py.checking.checker import both_fits
+from vebpm_py.checking.divergence import divergences
+from vebpm_py.checking.goodness import GoodnessOfFit
+from vebpm_py.checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
+from vebpm_py.fitting.mixture import MixtureFit
+from vebpm_py.fitting.results import ExactFit, Fit
+from vebpm_py.posterior.base import Posterior
+from vebpm_py.posterior.gaussian import GaussianPosterior
+
+__all__ = ["density", "prior", "profile", "report", "rootogram", "shrinkage", "trace", "variances"]
+
+EXACT, VARIATIONAL, NEUTRAL = "#0072B2", "#D55E00", "#999999"
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _vector(fit: Fit | MixtureFit) -> None:
+    if len(fit.posterior.shape) != 1:
+        raise ValueError("this plot shows one vector; pass fit.column(j) for a matrix")
+
+
+def density(q: Posterior, p: Posterior, row: Any = 0, *, ax: Axes | None = None) -> Axes:
+    """Draw one row's exact posterior density against q, and shade their overlap.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> prior = {"mean": 0, "var": 1}
+    >>> density(vb.variational_posterior(0, **prior), vb.exact_posterior(0, **prior)).get_title()
+    'overlap 96.2%, KL 0.0075'
+    """
+    ax = _axes(ax)
+    q, p = ((side[row] if side.shape else side).compute() for side in (q, p))
+    found = divergences(q, p)
+    ends = np.nan_to_num([*q.interval(0.9995), *p.interval(0.9995)], neginf=0)
+    mu = np.linspace(ends.min(), ends.max(), 400)
+    for side, colour, label, style in ((p, EXACT, "exact", "-"), (q, VARIATIONAL, "q", "--")):
+        if side.var > 0:
+            ax.plot(mu, side.pdf(mu), style, color=colour, label=label)
+        else:
+            ax.axvline(side.mean, ls=style, color=colour, label=f"{label}: a point mass")
+    if p.var > 0 and q.var > 0:
+        ax.fill_between(mu, np.minimum(q.pdf(mu), p.pdf(mu)), color=NEUTRAL, alpha=0.3, lw=0)
+    ax.set(
+        xlabel="mu",
+        ylabel="density",
+        ylim=(0, None),
+        title=f"overlap {found.overlap:.1%}, KL {found.kl_qp:.2g}",
+    )
+    ax.legend(frameon=False)
+    return ax
+
+
+def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """Draw the profile log-likelihood of var against the ELBO, each maximised over the rest.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> len(profile(vb.fit_exact([0, 1, 0, 3, 12, 2, 0, 7])).lines)
+    4
+    """
+    _vector(fit)
+    ax = _axes(ax)
+    curve = (fit if isinstance(fit, ExactFit) else both_fits(fit)[1]).profile()
+    for values, colour, label in (
+        (curve.loglik, EXACT, "log-likelihood"),
+        (curve.elbo, VARIATIONAL, "ELBO"),
+    ):
+        if not np.isnan(values).all():
+            drop = values - curve.loglik.max()
+            ax.plot(curve.var, drop, color=colour, label=label)
+            ax.plot(curve.var[drop.argmax()], drop.max(), "o", color=colour)
+    ax.set(xlabel="prior variance", ylabel="nats below the maximum")
+    ax.legend(frameon=False)
+    return ax
+
+
+def shrinkage(
+    fit: Fit | MixtureFit, *, level: float = 0.95, most: int = 300, ax: Axes | None = None
+) -> Axes:
+    """Draw raw rates x / s against posterior rates with their intervals, for `most` rows or fewer.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> shrinkage(vb.fit_exact([0, 1, 0, 3, 12, 2, 0, 7])).get_xlabel()
+    'raw rate x / s'
+    """
+    _vector(fit)
+    ax, size = _axes(ax), len(fit.posterior)
+    # Draw from many rows along the order of their rates, so that rare high counts are seen.
+    pool: Any = fit.posterior[:: -(-size // 20_000)].compute()
+    x, log_s = (np.broadcast_to(values, pool.shape) for values in pool.model.arrays[:2])
+    exposed = np.flatnonzero(log_s > -np.inf)
+    raw = x[exposed] * np.exp(-log_s[exposed])
+    order = np.unique(raw + 1j * log_s[exposed], return_index=True)[1]
+    chosen = order[np.unique(np.linspace(0, order.size - 1, most).round().astype(int))]
+    rows, raw = pool[exposed[chosen]], raw[chosen]
+    low, high = np.exp(rows.interval(level))
+    ax.vlines(raw, low, high, color=EXACT, alpha=0.25, label=f"{100 * level:g}% interval")
+    ax.plot(raw, rows.rate, ".", color=EXACT, label="posterior mean")
+    positive = raw[raw > 0]
+    if positive.size:
+        line = np.geomspace(positive.min(), positive.max(), 50)
+        ax.plot(line, line, color=NEUTRAL, lw=1, label="no shrinkage")
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
+        ax.set_xlim(
+            left=None
+            if positive.size == raw.size
+            else -0.15 * 10 ** np.floor(np.log10(positive.min()))
+        )
+        ax.set_yscale("log")
+    ax.set(xlabel="raw rate x / s", ylabel="shrunken rate", title=f"{raw.size:,} of {size:,} rows")
+    ax.legend(frameon=False)
+    return ax
+
+
+def trace(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
+    """Draw the objective at each step of the ascent.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> trace(vb.fit_variational([0, 1, 0, 3, 12, 2, 0, 7])).get_ylabel()
+    'ELBO'
+    """
+    _vector(fit)
+    ax, exact = _axes(ax), getattr(fit, "exact", True)
+    ax.plot(fit.trace, "o-", color=EXACT if exact else VARIATIONAL)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="step", ylabel="log-likelihood" if exact else "ELBO")
+    return ax
+
+
+def prior(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
+    """Draw the fitted prior: a normal's density, or a mixture's weights over the best normal.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> prior(vb.fit_mixture([0, 1, 0, 3, 12, 2, 0, 7])).get_xlabel()
+    'mu'
+    """
+    _vector(fit)
+    ax = _axes(ax)
+    normal = (fit.normal if isinstance(fit, MixtureFit) else fit).prior
+    curves = [("one normal", EXACT, np.ones(1), np.array([normal.mean]), np.array([normal.var]))]
+    if isinstance(fit, MixtureFit):
+        curves.append(
+            (
+                f"{fit.family} mixture",
+                VARIATIONAL,
+                fit.prior.weights,
+                fit.prior.means,
+                fit.prior.variances,
+            )
+        )
+    for label, colour, weights, means, variances in curves:
+        smooth = variances > 0
+        if smooth.any():
+            parts = GaussianPosterior(means[smooth], variances[smooth])
+            mu = np.sort((parts.mean + parts.sd * np.linspace(-3.5, 3.5, 101)[:, None]).ravel())
+            ax.plot(mu, parts.pdf(mu[:, None]) @ weights[smooth], color=colour, label=label)
+        for weight, mean in zip(weights[~smooth], means[~smooth], strict=True):
+            ax.axvline(mean, color=colour, ls="--", label=f"{label}: point mass of {weight:.0%}")
+    ax.set(xlabel="mu", ylabel="prior density", ylim=(0, 1.2 * ax.get_ylim()[1]))
+    ax.legend(frameon=False)
+    return ax
+
+
+def rootogram(found: GoodnessOfFit, *, ax: Axes | None = None) -> Axes:
+    """Hang the observed frequencies from the expected ones; a good fit ends every bar near 0.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> len(rootogram(vb.goodness_of_fit(vb.fit_exact([0, 1, 0, 3, 1, 2]))).patches)
+    4
+    """
+    ax, places = _axes(ax), np.arange(found.counts.size)
+    observed, expected = np.sqrt(found.observed), np.sqrt(found.expected)
+    ax.bar(places, observed, bottom=expected - observed, color=NEUTRAL, alpha=0.6, label="observed")
+    ax.plot(places, expected, ".-", color=EXACT, label="expected")
+    ax.axhline(0, color="black", lw=0.8)
+    every = -(-places.size // 10)
+    ax.set_xticks(places[::every], found.labels[::every], rotation=30)
+    ax.set(xlabel="count", ylabel="square root of frequency")
+    ax.use_sticky_edges = False
+    ax.legend(frameon=False)
+    return ax
+
+
+def variances(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """Draw each column's prior variance against its prior mean, for the fit of a matrix.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> variances(vb.fit_exact([[0, 9], [7, 3], [0, 8]])).get_ylabel()
+    'prior variance'
+    """
+    ax = _axes(ax)
+    ax.plot(fit.prior.mean, fit.prior.var, ".", ms=3, alpha=0.4, color=EXACT, rasterized=True)
+    ax.set_yscale("symlog", linthresh=0.1)
+    ax.set(xlabel="prior mean", ylabel="prior variance", ylim=(-0.01, None))
+    return ax
+
+
+def report(found: Report | ColumnsReport, *, figure: Figure | None = None) -> Figure:
+    """Draw a report on one page, and return the figure. A matrix shows its worst column.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> len(report(vb.check(vb.fit_variational([0, 1, 0, 3, 12, 2, 0, 7]), rng=0)).axes)
+    4
+    """
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=(10, 8), layout="constrained")
+    title = found.verdict
+    if isinstance(found, ColumnsReport):
+        title += f" Below: the worst, {found.variational.column_names[found.ranking[0]]}."
+        found = found.worst
+    figure.suptitle(textwrap.fill(title, 110), fontsize=11, parse_math=False)
+    worst, overlaps, likelihood, trick = figure.subplots(2, 2).flat
+    fit, row = found.variational, found.rows[found.worst_rows[0]]
+    density(found.q, fit.problem.posterior(True, fit.solution), row, ax=worst)
+    worst.set_title(f"Worst row, {row}: {worst.get_title()}")
+
+    overlap = found.divergences.overlap
+    overlaps.hist(
+        overlap[:: -(-overlap.size // 10**6)],
+        np.linspace(min(overlap.min(), 0.85), 1, 61),
+        color=EXACT,
+        log=True,
+    )
+    for threshold, label, style in (
+        (GOOD_OVERLAP, "good from here", ":"),
+        (POOR_OVERLAP, "poor below here", "--"),
+    ):
+        overlaps.axvline(threshold, color="black", lw=1, ls=style, label=label)
+    overlaps.set(xlabel="overlap of q and the exact posterior", ylabel="rows", title="All rows")
+    overlaps.legend(frameon=False)
+
+    profile(found.exact, ax=likelihood).set_title("The prior's variance")
+
+    kl = found.divergences.kl_qp[found.trick_rows]
+    trick.axline((0, 0), slope=1, color=NEUTRAL, lw=1)
+    trick.errorbar(kl, found.trick.kl, 2 * found.trick.standard_error, fmt="o", ms=4, color=EXACT)
+    trick.set(
+        xlabel="KL by quadrature",
+        ylabel="KL by the Poisson trick, with 2 std. errors",
+        title="Two independent methods",
+    )
+    return figure
