@@ -1,0 +1,1 @@
+"""The oracle, the studies, the benchmarks and the example data."""

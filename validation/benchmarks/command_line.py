@@ -1,0 +1,39 @@
+"""The ``vebpm`` command, from start to exit."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import polars as pl
+
+from validation.benchmarks.timing import best, duration, header, row
+from validation.simulate import counts
+
+SMALL = Path(__file__).parents[1] / "data" / "doctor_visits.csv"
+
+
+def _python(*arguments: object, repeats: int = 7, **environment: str) -> float:
+    command = [sys.executable, *map(str, arguments)]
+    return best(lambda: subprocess.run(command, check=True, capture_output=True, env=os.environ | environment), repeats)
+
+
+def run(options: Namespace) -> None:
+    numba = _python("-c", "import numba")
+    print(f"Importing numba takes {duration(numba)}.")
+    header()
+    fit = "-m", "vebpm_py", "fit"
+    seconds = _python("-m", "vebpm_py", "--help")
+    row("--help", seconds, seconds / numba, "numba imports", 1)
+    start_up = _python(*fit, SMALL, "--counts", "x")
+    row("a small table, warm", start_up, start_up / numba, "numba imports", 3)
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = _python(*fit, SMALL, "--counts", "x", repeats=1, NUMBA_CACHE_DIR=folder)
+        row("the first run, compiling", seconds, seconds, "s", 20)
+        large = Path(folder, "large.csv")
+        pl.DataFrame(dict(zip("xs", counts(10**7, 0, 1, seed=options.seed), strict=True))).write_csv(large)
+        reader = best(lambda: pl.read_csv(large))
+        seconds = _python(*fit, large, "--counts", "x", "--exposure", "s")
+        row(f"a CSV of 10^7 rows, less start-up; polars reads it in {duration(reader)}", seconds - start_up, (seconds - start_up) / reader, "reads", 2)

@@ -1,0 +1,34 @@
+"""Seeded counts for the studies and benchmarks."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+PRIORS = {"ordinary": (0.0, 1.0), "sparse": (-3.0, 2.0), "large": (11.5, 1.0)}
+
+
+def counts(n: int, mean: float, var: float, *, exposures: bool = True, seed: Any = 0) -> tuple[Any, Any]:
+    """Return int64 counts, and exposures with log s ~ N(0, 0.7^2) or None."""
+    rng = np.random.default_rng(seed)
+    s = np.exp(rng.normal(0, 0.7, n)) if exposures else None
+    lam = np.exp(rng.normal(mean, var**0.5, n))
+    return rng.poisson(lam if s is None else lam * s), s
+
+
+def regression(n: int, seed: Any = 0) -> tuple[Any, Any, Any]:
+    """Return counts, exposures and four continuous covariates."""
+    rng = np.random.default_rng(seed)
+    z, s = rng.normal(size=(n, 4)), np.exp(rng.normal(0, 0.7, n))
+    return rng.poisson(s * np.exp(z @ [0.3, -0.2, 0.1, 0] + rng.normal(size=n))), s, z
+
+
+def cells_by_genes(cells: int, genes: int, density: float, seed: Any = 0) -> tuple[Any, Any]:
+    """Return a float32 CSC matrix with about this share of non-zeros, and the cells' depths."""
+    rng = np.random.default_rng(seed)
+    s = np.exp(rng.normal(0, 0.5, cells))
+    # Columns repeat, because drawing every cell of every gene would take minutes.
+    distinct = min(genes, 500)
+    lam = 0.87 * density * s[:, None] * np.exp(rng.normal(-0.5, 1, (cells, distinct)))
+    block = sparse.csc_array(rng.poisson(lam * rng.gamma(4, 0.28, distinct)).astype(np.float32))
+    return sparse.hstack([block] * (genes // distinct), format="csc"), s
