@@ -8,7 +8,9 @@ from scipy import sparse
 PRIORS = {"ordinary": (0.0, 1.0), "sparse": (-3.0, 2.0), "large": (11.5, 1.0)}
 
 
-def counts(n: int, mean: float, var: float, *, exposures: bool = True, seed: Any = 0) -> tuple[Any, Any]:
+def counts(
+    n: int, mean: float, var: float, *, exposures: bool = True, seed: Any = 0
+) -> tuple[Any, Any]:
     """Return int64 counts, and exposures with log s ~ N(0, 0.7^2) or None."""
     rng = np.random.default_rng(seed)
     s = np.exp(rng.normal(0, 0.7, n)) if exposures else None

@@ -1,10 +1,13 @@
 """The ``vebpm`` command."""
 
+import gc
 import sys
 
 
 def main() -> None:
     """Run the command line, or say which extra it lacks."""
+    # Collecting cycles during imports and at exit is a quarter of a small run, and frees nothing.
+    gc.disable()
     try:
         from vebpm_py.cli.app import app
 
@@ -16,6 +19,8 @@ def main() -> None:
             f"vebpm: error: {error.name} is not installed. "
             f'In the vebpm_py folder, run: pip install ".[{extra}]"'
         )
+    finally:
+        gc.freeze()
 
 
 if __name__ == "__main__":

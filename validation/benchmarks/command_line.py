@@ -17,7 +17,12 @@ SMALL = Path(__file__).parents[1] / "data" / "doctor_visits.csv"
 
 def _python(*arguments: object, repeats: int = 7, **environment: str) -> float:
     command = [sys.executable, *map(str, arguments)]
-    return best(lambda: subprocess.run(command, check=True, capture_output=True, env=os.environ | environment), repeats)
+    return best(
+        lambda: subprocess.run(
+            command, check=True, capture_output=True, env=os.environ | environment
+        ),
+        repeats,
+    )
 
 
 def run(options: Namespace) -> None:
@@ -33,7 +38,15 @@ def run(options: Namespace) -> None:
         seconds = _python(*fit, SMALL, "--counts", "x", repeats=1, NUMBA_CACHE_DIR=folder)
         row("the first run, compiling", seconds, seconds, "s", 20)
         large = Path(folder, "large.csv")
-        pl.DataFrame(dict(zip("xs", counts(10**7, 0, 1, seed=options.seed), strict=True))).write_csv(large)
+        pl.DataFrame(
+            dict(zip("xs", counts(10**7, 0, 1, seed=options.seed), strict=True))
+        ).write_csv(large)
         reader = best(lambda: pl.read_csv(large))
         seconds = _python(*fit, large, "--counts", "x", "--exposure", "s")
-        row(f"a CSV of 10^7 rows, less start-up; polars reads it in {duration(reader)}", seconds - start_up, (seconds - start_up) / reader, "reads", 2)
+        row(
+            f"a CSV of 10^7 rows, less start-up; polars reads it in {duration(reader)}",
+            seconds - start_up,
+            (seconds - start_up) / reader,
+            "reads",
+            2,
+        )

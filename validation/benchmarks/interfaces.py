@@ -41,10 +41,16 @@ def _jobs(n: int, seed: int) -> dict[str, Callable[[], object]]:
     return {
         "fit_variational": with_moments(vb.fit_variational, x, s),
         "fit_exact": with_moments(vb.fit_exact, x, s),
-        **{f"fit_exact, {kind}": with_moments(vb.fit_exact, *data) for kind, data in inputs.items()},
+        **{
+            f"fit_exact, {kind}": with_moments(vb.fit_exact, *data) for kind, data in inputs.items()
+        },
         "fit_exact, two covariates": with_moments(vb.fit_exact, x, s, covariates=z),
-        "fit_exact, zero-truncated": with_moments(vb.fit_exact, x[seen], s[seen], zero_truncated=True),
-        "fit_exact, censored at 10": with_moments(vb.fit_exact, x.clip(max=10), s, censored=x >= 10),
+        "fit_exact, zero-truncated": with_moments(
+            vb.fit_exact, x[seen], s[seen], zero_truncated=True
+        ),
+        "fit_exact, censored at 10": with_moments(
+            vb.fit_exact, x.clip(max=10), s, censored=x >= 10
+        ),
         "fit_mixture, scale": with_moments(vb.fit_mixture, x, s),
         "fit_mixture, nonparametric": with_moments(vb.fit_mixture, x, s, family="nonparametric"),
         "anndata.fit": lambda: anndata.fit(AnnData(matrix)),
@@ -66,7 +72,9 @@ def _jobs(n: int, seed: int) -> dict[str, Callable[[], object]]:
         "PoissonLogNormal, ppf": lambda: marginal.ppf(0.9),
         "PoissonLogNormal, sample": lambda: marginal.sample(rng=0),
         "divergences, any Gaussian": lambda: vb.divergences(other, exact.posterior),
-        "poisson_trick, n draws": lambda: vb.poisson_trick(lambda k, rng: rng.normal(size=k), replicates=n // 10),
+        "poisson_trick, n draws": lambda: vb.poisson_trick(
+            lambda k, rng: rng.normal(size=k), replicates=n // 10
+        ),
         "poisson_trick_kl, 10 rows": lambda: vb.poisson_trick_kl(other[:10], exact.posterior[:10]),
         "check": lambda: vb.check(variational, rng=0),
         "goodness_of_fit": lambda: vb.goodness_of_fit(exact),

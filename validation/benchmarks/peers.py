@@ -51,7 +51,14 @@ def fit_gpboost(x: Any, s: Any, z: Any = None) -> float:
     return float(np.ravel(model.get_cov_pars())[0])
 
 
-def _compare(case: str, name: str, peer: Callable[[], float], own: Callable[[], object], var: float, target: str) -> None:
+def _compare(
+    case: str,
+    name: str,
+    peer: Callable[[], float],
+    own: Callable[[], object],
+    var: float,
+    target: str,
+) -> None:
     start = time.perf_counter()
     peer_var = peer()
     theirs, ours = time.perf_counter() - start, best(own)
@@ -70,7 +77,14 @@ def run(options: Namespace) -> None:
         x, s = counts(n, *PRIORS[kind], seed=options.seed)
         var = vb.fit_variational(x, s).prior.var
         own = with_moments(vb.fit_variational, x, s)
-        _compare(f"variational, {kind}", "NumPy ascent", lambda a=(x, s, var): numpy_ascent(*a), own, var, "")
+        _compare(
+            f"variational, {kind}",
+            "NumPy ascent",
+            lambda a=(x, s, var): numpy_ascent(*a),
+            own,
+            var,
+            "",
+        )
     plain, (x, s, z) = counts(n, 0, 1, seed=options.seed), regression(n, options.seed)
     for case, data, covariates, targets in (
         ("exact, ordinary", plain, None, ("1,000", "100")),
@@ -78,5 +92,7 @@ def run(options: Namespace) -> None:
     ):
         var = vb.fit_exact(*data, covariates=covariates).prior.var
         own = with_moments(vb.fit_exact, *data, covariates=covariates)
-        for name, peer, target in zip(("glmm", "gpboost"), (fit_glmm, fit_gpboost), targets, strict=True):
+        for name, peer, target in zip(
+            ("glmm", "gpboost"), (fit_glmm, fit_gpboost), targets, strict=True
+        ):
             _compare(case, name, lambda f=peer, a=(*data, covariates): f(*a), own, var, target)

@@ -1,7 +1,7 @@
 """Matrices, and a vector of 10^9 rows on a local Dask cluster."""
 
-import resource
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,21 @@ def matrix(options: Namespace) -> None:
         expressed = np.flatnonzero(np.ravel(x.sum(axis=0)))
         sample = x[:, np.random.default_rng(options.seed).choice(expressed, 100)].toarray().T
         each = best(lambda: [fit_glmm(gene, s) for gene in sample], 1) / len(sample)
-        row("glmm, for each of 100 expressed genes", each, each * expressed.size / seconds, "times ours", 500, least=True)
-    header("Cells x genes, CSR", "Non-zeros", "Exact fit", "Per non-zero", "Peak memory over the matrix's")
+        row(
+            "glmm, for each of 100 expressed genes",
+            each,
+            each * expressed.size / seconds,
+            "times ours",
+            500,
+            least=True,
+        )
+    header(
+        "Cells x genes, CSR",
+        "Non-zeros",
+        "Exact fit",
+        "Per non-zero",
+        "Peak memory over the matrix's",
+    )
     for cells, density in ((100_000, 0.05), (100_000, 0.0125), (25_000, 0.05)):
         x, s = cells_by_genes(cells, 20_000, density, options.seed)
         x = x.tocsr()
@@ -46,7 +59,8 @@ def _chunk(size: int, seed: int, block_id: tuple[int, ...] = ()) -> Any:
 
 
 def _peak_resident_bytes() -> int:
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux only. getrusage would report the peak of the parent that started this worker.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def cluster(options: Namespace) -> None:
@@ -58,15 +72,38 @@ def cluster(options: Namespace) -> None:
 
     n, size = 10**9, 5 * 10**6
     three_floors = 3 * floor(10**7) * n / 10**7
-    both = da.map_blocks(_chunk, size, options.seed, chunks=((2,), (size,) * (n // size)), meta=np.empty((0, 0)))
+    both = da.map_blocks(
+        _chunk, size, options.seed, chunks=((2,), (size,) * (n // size)), meta=np.empty((0, 0))
+    )
     x, s = both[0], both[1]
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers, Client(workers) as client:
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as workers,
+        Client(workers) as client,
+    ):
         vb.fit_exact(x[: 4 * size], s[: 4 * size])
         summed = best(lambda: dask.compute(x.sum(), s.sum()), 2, budget=60)
-        print(f"Dask produces and sums the chunks in {duration(summed)}; 3 floors are {duration(three_floors)}.")
+        print(
+            f"Dask produces and sums the chunks in {duration(summed)}; 3 floors are {duration(three_floors)}."
+        )
         header()
         seconds = best(lambda: vb.fit_exact(x, s), 2, budget=60)
-        row("exact fit, n = 10^9, all s different", seconds, seconds, "s", round(1.5 * summed + three_floors, 1))
-        row("peak memory of a worker", None, max(client.run(_peak_resident_bytes).values()) / 1e9, "GB", 1)
+        row(
+            "exact fit, n = 10^9, all s different",
+            seconds,
+            seconds,
+            "s",
+            round(1.5 * summed + three_floors, 1),
+        )
+        row(
+            "peak memory of a worker",
+            None,
+            max(client.run(_peak_resident_bytes).values()) / 1e9,
+            "GB",
+            1,
+        )
     summary = vb.fit_exact(*counts(10**7, 0, 1, seed=options.seed)).problem.summary
-    print(f"\nThe summary of a chunk of 10^7 ordinary rows is {len(pickle.dumps(summary)) / 1e3:.0f} kB.")
+    print(
+        f"\nThe summary of a chunk of 10^7 ordinary rows is {len(pickle.dumps(summary)) / 1e3:.0f} kB."
+    )

@@ -55,15 +55,21 @@ def header(*names: str) -> None:
     print("|---" * (len(names) or 4) + "|")
 
 
-def row(case: str, seconds: float | None, value: float, unit: str, target: float, least: bool = False) -> None:
+def row(
+    case: str, seconds: float | None, value: float, unit: str, target: float, least: bool = False
+) -> None:
     """Print a measure beside its target, which is a ceiling unless `least`."""
     missed = value < target if least else value > target
     shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     goal = f"{'at least' if least else 'at most'} {target:,g}{' (**missed**)' * bool(missed)}"
-    print(f"| {case} | {duration(seconds) if seconds else ''} | {shown} {unit} | {goal} |", flush=True)
+    print(
+        f"| {case} | {duration(seconds) if seconds else ''} | {shown} {unit} | {goal} |", flush=True
+    )
 
 
-def in_floors(case: str, job: Callable[[], object], unit: float, target: float, repeats: int = 7) -> float:
+def in_floors(
+    case: str, job: Callable[[], object], unit: float, target: float, repeats: int = 7
+) -> float:
     seconds = best(job, repeats, budget=30)
     row(case, seconds, seconds / unit, "floors", target)
     return seconds

@@ -38,7 +38,9 @@ def _begin(n: int) -> float:
     return unit
 
 
-def _fit_table(fit: Callable[..., Any], targets: list[float], small: int, memory: int, seed: int) -> float:
+def _fit_table(
+    fit: Callable[..., Any], targets: list[float], small: int, memory: int, seed: int
+) -> float:
     unit = _begin(N)
     cases = [
         ("no s", "ordinary", False),
@@ -65,14 +67,21 @@ def variational(options: Namespace) -> None:
     row("n = 10^8", seconds, ratio, "times n = 10^7", 12)
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        seconds = float(subprocess.check_output([sys.executable, "-c", _FIRST_FIT], env=environment))
+        seconds = float(
+            subprocess.check_output([sys.executable, "-c", _FIRST_FIT], env=environment)
+        )
     row("first fit, compiling", seconds, seconds, "s", 10)
 
 
 def exact(options: Namespace) -> None:
     unit = _fit_table(vb.fit_exact, [1.5, 5, 5, 15], 5 * 10**5, 56, options.seed)
     x, s = counts(N, 0, 1, seed=options.seed)
-    in_floors("95% intervals, known prior", lambda: vb.exact_posterior(x, s, mean=0, var=1).interval(), unit, 8)
+    in_floors(
+        "95% intervals, known prior",
+        lambda: vb.exact_posterior(x, s, mean=0, var=1).interval(),
+        unit,
+        8,
+    )
 
 
 def checker(options: Namespace) -> None:
@@ -94,5 +103,7 @@ def models(options: Namespace) -> None:
     row("its peak memory", None, peak_bytes(job) / z.nbytes, "designs", 2)
     for family in ("scale", "nonparametric"):
         for kind in ("ordinary", "sparse"):
-            job = with_moments(vb.fit_mixture, *counts(n, *PRIORS[kind], seed=options.seed), family=family)
+            job = with_moments(
+                vb.fit_mixture, *counts(n, *PRIORS[kind], seed=options.seed), family=family
+            )
             in_floors(f"{family} mixture, {kind}", job, unit, 500, repeats=3)

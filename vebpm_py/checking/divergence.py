@@ -6,13 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from vebpm_py.arrays import Floats, Numbers, frozen
-from vebpm_py.checking.pairs import best_offset, is_best_for, offset_from, paired, point_masses
+from vebpm_py.checking.pairs import best_offset, is_best_for, paired, point_masses
 from vebpm_py.display import Printable, table
-from vebpm_py.kernels.gaussian import posterior_mode
 from vebpm_py.kernels.overlap import affinity, crossings
 from vebpm_py.kernels.shape import gaussian_elbo_above_peak
 from vebpm_py.posterior.base import Posterior
-from vebpm_py.posterior.exact import LOG_MASS, MEAN_DROP, OFFSET, VAR_RATIO, integrals, split_mass
+from vebpm_py.posterior.exact import (
+    LOG_MASS,
+    MEAN_DROP,
+    OFFSET,
+    VAR_RATIO,
+    distance,
+    from_mode,
+    integrals,
+    split_mass,
+)
 from vebpm_py.posterior.rowwise import apply
 
 
@@ -65,23 +73,19 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     """
     q, p = paired(q, p)
 
-    def of_best(log_lam: Floats, var: Floats) -> list[Floats]:
-        return _measure(log_lam, var, *best_offset(log_lam, var))
+    if not is_best_for(q, p):
+        found = p.model.map(from_mode(_of_any), np.asarray(q.mean), np.asarray(q.var), outputs=4)
+        return Divergences(*map(frozen, found))
+    measure = p.model.shape_function(lambda *shape: _measure(*shape, *best_offset(*shape)))
 
-    def finish(_: Floats, __: Floats, ___: Floats, found: Sequence[Floats], *out: Floats) -> None:
-        _store(found, out)
+    def of_best(_: Floats, log_lam: Floats, var: Floats, *out: Floats) -> None:
+        _store(measure(log_lam, var), out)
 
-    def of_any(
-        x: Floats, log_s: Floats, mean: Floats, var: Floats, m: Floats, v: Floats, *out: Floats
-    ) -> None:
-        mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
-        _store(_measure(log_lam, var, offset_from(mode, m), v), out)
+    return Divergences(*map(frozen, p.model.map(from_mode(of_best), outputs=4)))
 
-    if is_best_for(q, p):
-        found = p.model.map_shape(of_best, finish, outputs=4)
-    else:
-        found = p.model.map(of_any, np.asarray(q.mean), np.asarray(q.var), outputs=4)
-    return Divergences(*map(frozen, found))
+
+def _of_any(mode: Floats, log_lam: Floats, var: Floats, m: Floats, v: Floats, *out: Floats) -> None:
+    _store(_measure(log_lam, var, distance(m, mode), v), out)
 
 
 def _store(found: Sequence[Floats], out: Sequence[Floats]) -> None:
@@ -109,7 +113,7 @@ def _measure(log_lam: Floats, var: Floats, offset: Floats, v: Floats) -> list[Fl
 
     cuts = apply(crossings, *pair, log_mass, outputs=3)
     below_q = [ndtr((cut - offset) / np.sqrt(v)) for cut in cuts]
-    below_p = [split_mass(log_lam, var, cut, upper=False) for cut in cuts]
+    below_p = [split_mass(log_lam, var, log_mass, cut, upper=False) for cut in cuts]
     between = [np.diff(below, axis=0, prepend=0, append=1) for below in (below_q, below_p)]
     overlap = np.minimum(*between).sum(axis=0)
 

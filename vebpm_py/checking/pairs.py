@@ -40,12 +40,6 @@ def best_offset(log_lam: Floats, var: Floats) -> list[Floats]:
     return apply(best_gaussian, log_lam, var, outputs=2)
 
 
-@np.errstate(invalid="ignore")
-def offset_from(mode: Floats, m: Floats) -> Floats:
-    """Return m - mode, which is 0 where both are -inf."""
-    return np.where(m == mode, 0.0, m - mode)
-
-
 def point_masses(var: Floats, offset: Floats, v: Floats) -> tuple[Floats, Floats]:
     """Return where q or p is a point mass, and where both are the same one."""
     either = (var <= POINT_MASS) | (v <= POINT_MASS) | np.isinf(offset)

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from vebpm_py.arrays import Floats, Numbers, Seed, floats, frozen
-from vebpm_py.checking.pairs import best_offset, is_best_for, offset_from, paired, point_masses
+from vebpm_py.checking.pairs import best_offset, is_best_for, paired, point_masses
 from vebpm_py.checking.trick import poisson_trick
 from vebpm_py.data.checks import check_count
-from vebpm_py.kernels.gaussian import posterior_mode
 from vebpm_py.kernels.sampling import path_draw
 from vebpm_py.kernels.shape import gaussian_elbo_above_peak, joint_peak
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.draws import spawn, until_accepted
+from vebpm_py.posterior.exact import distance
 from vebpm_py.posterior.rowwise import apply
 
 MAX_REPLICATES = 10**9
@@ -81,16 +81,12 @@ def poisson_trick_kl(
     model = p.model
     mode, log_lam, peak, var = (
         floats(np.broadcast_to(values, p.shape)).ravel()
-        for values in (
-            *model.map(posterior_mode, outputs=2),
-            *model.map(joint_peak),
-            model.var[...],
-        )
+        for values in (*model.map(joint_peak, outputs=3), model.var[...])
     )
     if is_best_for(q, p):
         offset, v = best_offset(log_lam, var)
     else:
-        offset, v = offset_from(mode, np.ravel(q.mean)), floats(np.ravel(q.var))
+        offset, v = distance(np.ravel(q.mean), mode), floats(np.ravel(q.var))
     degenerate, same = point_masses(var, offset, v)
     pairs = np.array([log_lam, var, offset, v]).T
     generators = spawn(np.random.default_rng(rng), len(pairs))

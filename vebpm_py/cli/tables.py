@@ -106,6 +106,8 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes) -> bytes:
+    if data.isascii() and b"\0" not in data[:2]:  # Nothing to decode, and large files usually are.
+        return data
     from charset_normalizer import from_bytes
 
     text = from_bytes(

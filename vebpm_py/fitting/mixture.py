@@ -19,7 +19,7 @@ from vebpm_py.fitting.solution import Effort
 from vebpm_py.fitting.status import Status, warn_of
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.kernels.ascent import CONVERGED, MAX_ITER, NO_COUNTS
-from vebpm_py.kernels.sweep import row_terms
+from vebpm_py.posterior.marginal import marginal_terms
 from vebpm_py.posterior.mixture import MixturePosterior
 from vebpm_py.priors import MixturePrior
 from vebpm_py.workers import Workers
@@ -197,8 +197,7 @@ class _Solver:
         slopes = np.empty((means.size if centre is not None else 0, len(rows)))
 
         def fill(k: int) -> None:
-            terms = np.empty((6, len(rows)))
-            row_terms(rows.x, means[k] + rows.log_s, variances[k], terms)
+            terms = marginal_terms(rows.x, means[k] + rows.log_s, variances[k])
             likelihood[k], slopes[k : k + 1] = terms[:2]
 
         self.workers.map(fill, range(means.size))

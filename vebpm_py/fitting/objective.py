@@ -10,7 +10,8 @@ import numpy as np
 from vebpm_py.arrays import Floats
 from vebpm_py.data.rows import NO_DESIGN, Rows
 from vebpm_py.data.summary import Source
-from vebpm_py.kernels.sweep import sweep
+from vebpm_py.kernels.sweep import NO_TABLE, sweep
+from vebpm_py.posterior.marginal import series_table
 from vebpm_py.posterior.survival import survival_terms
 from vebpm_py.workers import Workers, chunks
 
@@ -28,6 +29,8 @@ class Objective:
     scaling: Floats
     workers: Workers
     rows: Sequence[Rows]
+    sample: Rows
+    """A few rows like the others, which set the range of a table."""
     tails: Sequence[Rows] = ()
     source: Source | None = None
     loose: Sequence[bool] = ()
@@ -39,24 +42,35 @@ class Objective:
             for rows in group
             for piece in chunks(len(rows), _TASK)
         ]
-        expand = partial(_expand, self.exact, self.scaling, theta.copy())
+        table = NO_TABLE, 0.0
+        if self.exact and len(self.sample):
+            size = self.source.size if self.source else sum(map(len, self.rows))
+            table = series_table(
+                self.sample.x, _eta(self.sample, self.scaling, theta), theta[-1], size
+            )
+        expand = partial(_expand, self.exact, self.scaling, table, theta.copy())
         parts = self.workers.map(lambda task: expand(task[0][task[1]], bool(task[2])), tasks)
         if self.source is not None:
             parts.append(self.source.reduce(expand, _add, self.loose))
         expansion[:] = _add(parts)
 
 
+def _eta(rows: Rows, scaling: Floats, theta: Floats) -> Floats:
+    effect = (rows.design - scaling[0]) @ (theta[1:-1] * scaling[1]) if rows.design.size else 0
+    return theta[0] + rows.log_s + effect  # type: ignore[no-any-return]
+
+
 def _expand(
-    exact: bool, scaling: Floats, theta: Floats, rows: Rows, is_tail: bool = False
+    exact: bool,
+    scaling: Floats,
+    table: tuple[Floats, float],
+    theta: Floats,
+    rows: Rows,
+    is_tail: bool = False,
 ) -> Floats:
-    given = NO_DESIGN
-    if is_tail:
-        eta = theta[0] + rows.log_s
-        if rows.design.size:
-            eta = eta + (rows.design - scaling[0]) @ (theta[1:-1] * scaling[1])
-        given = survival_terms(rows.x, eta, theta[-1])
+    given = survival_terms(rows.x, _eta(rows, scaling, theta), theta[-1]) if is_tail else NO_DESIGN
     out = np.empty((theta.size + 1,) * 2)
-    sweep(rows.x, rows.log_s, rows.weight, rows.design, scaling, given, exact, theta, out)
+    sweep(rows.x, rows.log_s, rows.weight, rows.design, scaling, given, exact, *table, theta, out)
     return out
 
 

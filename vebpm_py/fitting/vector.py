@@ -26,6 +26,7 @@ from vebpm_py.fitting.solution import (
 )
 from vebpm_py.fitting.tails import NO_TAILS, Tails, read_tails
 from vebpm_py.kernels.ascent import MOST_STARTS, UNBOUNDED, Rules, ascend, scan
+from vebpm_py.kernels.jit import interpreted
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.blocks import DaskPosterior
 from vebpm_py.posterior.censored import CensoredPosterior
@@ -82,7 +83,9 @@ class VectorProblem:
         top = max([summary.top, *(rows.x.max() for rows in self.tails.rows)])
         limit = _TRUNCATED_VAR if self.tails.zero_truncated else MAX_VAR
         rough = Rules(resolution(top), limit, _ROUGH.tolerance(), _ROUGH.steps)
-        on = partial(Objective, exact, scaling, self.source.workers, tails=self.tails.rows)
+        on = partial(
+            Objective, exact, scaling, self.source.workers, sample=few, tails=self.tails.rows
+        )
         levels = [on(rung) for rung in rungs]
         if any(summary.loose):
             kept = [summary.packed, summary.stubborn]
@@ -98,7 +101,7 @@ class VectorProblem:
             )
             (theta,) = outset(counted, np.array([0, len(counted)]), held)[1]
             starts = np.empty((MOST_STARTS, free.size))
-            starts = starts[: scan(levels[-1], theta, free, rough, starts)]
+            starts = starts[: interpreted(scan)(levels[-1], theta, free, rough, starts)]
         else:
             found, (starts,) = climb_columns(few, bounds, exact, held, None, _ROUGH, scaling, top)
             if np.isnan(starts[0, 0]):
@@ -170,7 +173,7 @@ def _distinct(starts: Floats, rules: Rules) -> Floats:
 def _ascend(objective: Objective, starts: Floats, free: Any, rules: Rules) -> Solution:
     found = blank(np.empty((1, free.size)), rules.max_iter, 0)
     outputs = found.theta[0], found.expansion[0], found.trace[0]
-    found.status[0], found.n_iter[0] = ascend(objective, starts, free, rules, *outputs)
+    found.status[0], found.n_iter[0] = interpreted(ascend)(objective, starts, free, rules, *outputs)
     return found
 
 

@@ -12,7 +12,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from vebpm_py.kernels.jit import (
     Flags,
@@ -23,10 +22,11 @@ from vebpm_py.kernels.jit import (
     OutMatrix,
     OutVector,
     Vector,
+    helper,
     kernel,
-    portable,
+    merged,
 )
-from vebpm_py.kernels.sweep import sweep_into
+from vebpm_py.kernels.sweep import NO_TABLE, evaluate
 
 CONVERGED, BOUNDARY, NO_COUNTS, UNBOUNDED, MAX_ITER = range(5)
 MOST_STARTS = 5
@@ -47,23 +47,13 @@ class Rules(NamedTuple):
     max_iter: int
 
 
-def evaluate(objective: Any, theta: OutVector, expansion: OutMatrix) -> None:
-    """Fill the expansion. The objective is a function, or in compiled code a tuple of rows."""
-    objective(theta, expansion)
-
-
-@overload(evaluate, strict=False)  # type: ignore[untyped-decorator]
-def _evaluate_rows(objective: Any, theta: Any, expansion: Any) -> Any:
-    return lambda objective, theta, expansion: sweep_into(*objective, theta, expansion)
-
-
-@portable
+@helper
 def _copy(source: Any, target: Any) -> None:
     for k in range(source.size):  # Slice assignment takes seconds to compile.
         target.flat[k] = source.flat[k]
 
 
-@portable
+@helper
 def _profile(expansion: OutMatrix, free: Flags, work: OutMatrix) -> None:
     """Eliminate the free mean parameters, which leaves an expansion in var alone."""
     last = free.size
@@ -80,7 +70,7 @@ def _profile(expansion: OutMatrix, free: Flags, work: OutMatrix) -> None:
                     work[k, i] -= ratio * work[j, i]
 
 
-@portable
+@helper
 def _follow(work: OutMatrix, free: Flags, var_step: float, step: OutVector) -> float:
     """Fill the step in which the mean parameters follow var, and return their largest move."""
     last, largest = free.size, 0.0
@@ -94,7 +84,7 @@ def _follow(work: OutMatrix, free: Flags, var_step: float, step: OutVector) -> f
     return largest
 
 
-@portable
+@helper
 def _var_step(work: OutMatrix, var: float, rules: Rules) -> float:
     scale = var + rules.resolution
     slope = work[0, -1]
@@ -106,7 +96,7 @@ def _var_step(work: OutMatrix, var: float, rules: Rules) -> float:
     return (target if target > 1e-10 * rules.resolution else 0.0) - var
 
 
-@portable
+@helper
 def climb(
     objective: Any,
     theta: OutVector,
@@ -161,7 +151,7 @@ def climb(
     return MAX_ITER, rules.max_iter
 
 
-@portable
+@merged
 def scan(objective: Any, theta: OutVector, free: Flags, rules: Rules, starts: OutMatrix) -> int:
     """Walk the profile up from var = 0, fill a start near each of its peaks, and count them.
 
@@ -201,7 +191,7 @@ def scan(objective: Any, theta: OutVector, free: Flags, rules: Rules, starts: Ou
     return found
 
 
-@portable
+@merged
 def ascend(
     objective: Any,
     starts: OutMatrix,
@@ -250,12 +240,12 @@ def fit_columns(
 
     `starts` holds NaN, but for an optional first start of each column, and receives the summits.
     """
-    no_terms = design[:0]
     for column in range(bounds.size - 1):
         if status[column] == NO_COUNTS:
             continue
         begin, end = bounds[column], bounds[column + 1]
-        rows = x[begin:end], log_s[begin:end], weight[begin:end], design, scaling, no_terms, exact
+        own = x[begin:end], log_s[begin:end], weight[begin:end]
+        rows = *own, design, scaling, design[:0], exact, NO_TABLE, 0.0
         rules = Rules(resolution[column], var_limit, tol, trace.shape[1] - 1)
         points = starts[column]
         given = 0 if math.isnan(points[0, 0]) else 1

@@ -10,14 +10,38 @@ import math
 
 import numpy as np
 
-from vebpm_py.kernels.jit import Indices, OutIndices, OutMatrix, Vector, helper, inlined, kernel
-from vebpm_py.kernels.lanes import add_products
+from vebpm_py.kernels.jit import (
+    Indices,
+    OutIndices,
+    OutMatrix,
+    OutVector,
+    Vector,
+    helper,
+    inlined,
+    kernel,
+    merged,
+)
+from vebpm_py.kernels.lanes import (
+    WIDTH,
+    Mask,
+    add_products,
+    any_of,
+    at_least,
+    first,
+    floor,
+    gather,
+    load,
+    store,
+    where,
+)
 
 NODES = 16
 CELL_WIDTH = 2.0
 LARGE_COUNT = 1024
 """With unequal exposures, counts from here on stay as they are: rounding grows with the count."""
-_HISTOGRAM_SIZE = 1 << 16
+_HISTOGRAM_SIZE = 1 << 15
+_TALLIES = 4  # So that equal counts in a row need not wait for each other's sums.
+_TALLY = np.arange(float(WIDTH)) % _TALLIES
 
 _ANGLES = np.pi * (np.arange(NODES) + 0.5) / NODES
 _PLACES = np.cos(_ANGLES)
@@ -30,82 +54,109 @@ _WEIGHTS_FROM_MOMENTS = np.ascontiguousarray(np.linalg.inv(_BASIS))
 
 
 @inlined
-def _at(values: Vector, i: int) -> float:
-    return values[i if values.size > 1 else 0]  # type: ignore[no-any-return]
-
-
-@inlined
-def cell_of(log_s: float) -> int:
-    """Return the number of the cell that holds a finite log s."""
-    return math.floor(log_s / CELL_WIDTH)
-
-
-@inlined
 def _emit(out: OutMatrix, at: int, x: float, log_s: float, weight: float) -> int:
     out[0, at], out[1, at], out[2, at] = x, log_s, weight
     return at + 1
 
 
+@inlined
+def _counted(x: Vector, log_s: Vector, weight: Vector, begin: int) -> Mask:
+    has_weight = abs(load(weight, begin)) > 0.0
+    return first(x.size - begin) & has_weight & (load(log_s, begin) > -math.inf)
+
+
 @helper
-def _histogram(x: Vector, log_s: Vector, weight: Vector, bins: int, out: OutMatrix, at: int) -> int:
-    totals, shared = np.zeros(bins), 0.0
-    for i in range(x.size):
-        count, row_weight = x[i], _at(weight, i)
-        if _at(log_s, i) > -math.inf:
-            shared = _at(log_s, i)
-            if count < bins and count == int(count):
-                totals[np.uint64(int(count))] += row_weight
-            elif row_weight != 0:
-                at = _emit(out, at, count, shared, row_weight)
+def _histogram(
+    x: Vector, log_s: Vector, weight: Vector, shared: float, bins: int, out: OutMatrix, at: int
+) -> int:
+    totals, scratch = np.zeros((bins + 1, _TALLIES)), np.empty((2, WIDTH))
+    for begin in range(0, x.size, WIDTH):
+        count, counted = load(x, begin), _counted(x, log_s, weight, begin)
+        fits = counted & (count < bins) & (count == floor(count))
+        store(scratch, 0, load(weight, begin))
+        add_products(totals, where(fits, count, bins) * _TALLIES + load(_TALLY, 0), scratch, 0)
+        if any_of(counted & ~fits):
+            store(scratch, WIDTH, where(counted & ~fits, count, -1.0))
+            for lane in range(WIDTH):
+                if scratch[1, lane] >= 0:
+                    at = _emit(out, at, scratch[1, lane], shared, scratch[0, lane])
     for k in range(bins):
-        if totals[k] != 0:
-            at = _emit(out, at, float(k), shared, totals[k])
+        total = 0.0
+        for tally in range(_TALLIES):
+            total += totals[k, tally]
+        if total != 0:
+            at = _emit(out, at, float(k), shared, total)
     return at
 
 
 @helper
-def _interpolate(
+def _absorb(
     x: Vector,
     log_s: Vector,
     weight: Vector,
-    bins: int,
-    first: int,
-    cells: int,
+    grid: tuple[int, int, int],
+    slots: OutVector,
+    moments: OutVector,
+    may_open: bool,
     out: OutMatrix,
     at: int,
 ) -> int:
-    spare = bins * cells  # The key of rows that belong to no cell.
-    keys, slots = np.empty(x.size, np.uint32), np.zeros(spare + 1, np.int32)
-    for i in range(x.size):
-        count = x[i]
-        fits = (count < bins) & (count == np.floor(count)) & (log_s[i] > -math.inf)
-        key = count * cells + (np.floor(log_s[i] / CELL_WIDTH) - first)
-        keys[i] = np.int32(key if fits & (_at(weight, i) != 0) else spare)
-    for i in range(x.size):
-        slots[keys[i]] += 1
-    used = 0
-    for key in range(spare + 1):
-        crowded = slots[key] > NODES and key < spare
-        slots[key] = used if crowded else -1
-        used += NODES * crowded
-    moments = np.zeros(used)
-    for i in range(x.size):
-        slot, row_weight = slots[keys[i]], _at(weight, i)
-        if slot >= 0:
-            position = log_s[i] / CELL_WIDTH
-            t1 = 2 * (position - np.floor(position)) - 1
-            t2 = 2 * t1 * t1 - 1
-            t4 = 2 * t2 * t2 - 1
-            add_products(moments, slot, row_weight, (t1, t2, t4, 2 * t4 * t4 - 1))
-        elif row_weight != 0 and log_s[i] > -math.inf:
-            at = _emit(out, at, x[i], log_s[i], row_weight)
-    for key in range(spare):
-        if slots[key] >= 0:
+    """Add rows to the moments of their cells, and pass on those whose cell is not open.
+
+    A cell's slot counts down from 0 as its rows pass. Once they outnumber its nodes it opens, and
+    the slot holds the place of its moments. Place 0 takes what is not wanted.
+    """
+    bins, lowest, cells = grid
+    spare, used = bins * cells, 0  # The key of rows that belong to no cell.
+    scratch = np.empty((6, WIDTH))
+    for begin in range(0, x.size, WIDTH):
+        count, position = load(x, begin), load(log_s, begin) / CELL_WIDTH
+        cell, counted = floor(position), _counted(x, log_s, weight, begin)
+        fits = counted & (count < bins) & (count == floor(count))
+        key = where(fits, count * cells + cell - lowest, spare)
+        place = at_least(gather(slots, key, 0), 0.0)
+        store(scratch, 0, load(weight, begin))
+        chebyshev = 2.0 * (position - cell) - 1.0
+        for k in range(1, 5):
+            store(scratch, k * WIDTH, chebyshev)
+            chebyshev = 2.0 * chebyshev * chebyshev - 1.0
+        if any_of(place > 0.0):
+            add_products(moments, place, scratch, 4)
+        if any_of(counted & (place == 0.0)):
+            store(scratch, 5 * WIDTH, where(counted & (place == 0.0), key, -1.0))
+            for lane in range(WIDTH):
+                own = int(scratch[5, lane])
+                if own >= 0:
+                    at = _emit(out, at, x[begin + lane], log_s[begin + lane], scratch[0, lane])
+                    if may_open and own < spare and slots[own] <= 0:
+                        opens = slots[own] == -NODES
+                        used += NODES * opens
+                        slots[own] = used if opens else slots[own] - 1
+    return at
+
+
+@merged
+def _interpolate(
+    x: Vector, log_s: Vector, weight: Vector, grid: tuple[int, int, int], out: OutMatrix, at: int
+) -> int:
+    bins, lowest, cells = grid
+    slots, moments = (
+        np.zeros(bins * cells + 1),
+        np.zeros(min(x.size, NODES * bins * cells) + 2 * NODES),
+    )
+    moments = moments[8 - int(moments.ctypes.data & np.uint64(63)) // 8 :]  # On whole cache lines.
+    for may_open in (True, False):
+        end = _absorb(x, log_s, weight, grid, slots, moments, may_open, out, at)
+        # The rows that passed before their cell opened belong in it too.
+        x, log_s, weight = out[0, at:end], out[1, at:end], out[2, at:end]
+    at = end
+    for key in range(slots.size):
+        if slots[key] > 0:
             for node in range(NODES):
                 node_weight = 0.0
                 for k in range(NODES):
-                    node_weight += _WEIGHTS_FROM_MOMENTS[node, k] * moments[slots[key] + k]
-                place = CELL_WIDTH * (first + key % cells + 0.5 * (1 + _PLACES[node]))
+                    node_weight += _WEIGHTS_FROM_MOMENTS[node, k] * moments[int(slots[key]) + k]
+                place = CELL_WIDTH * (lowest + key % cells + 0.5 * (1 + _PLACES[node]))
                 at = _emit(out, at, float(key // cells), place, node_weight)
     return at
 
@@ -135,13 +186,11 @@ def compress_columns(
         weights = weight[begin:end] if weight.size > 1 else weight
         bins = int(min(top + 1, end - begin))  # So that the table costs no more than the rows.
         if low == high:
-            at = _histogram(counts, exposures, weights, min(bins, _HISTOGRAM_SIZE), out, at)
+            at = _histogram(counts, exposures, weights, low, min(bins, _HISTOGRAM_SIZE), out, at)
         else:
-            first = cell_of(low)
-            cells = cell_of(high) - first + 1
-            at = _interpolate(
-                counts, exposures, weights, min(bins, LARGE_COUNT), first, cells, out, at
-            )
+            lowest = math.floor(low / CELL_WIDTH)
+            grid = min(bins, LARGE_COUNT), lowest, math.floor(high / CELL_WIDTH) - lowest + 1
+            at = _interpolate(counts, exposures, weights, grid, out, at)
         out_starts[column + 1] = at
 
 

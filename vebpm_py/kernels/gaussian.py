@@ -16,7 +16,9 @@ from vebpm_py.kernels.lanes import (
     at_least,
     at_most,
     load,
+    polynomial,
     spread,
+    sqrt,
     store,
     where,
 )
@@ -25,19 +27,24 @@ Terms = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
 """A row's objective and its derivatives: value, eta, var, eta eta, eta var, var var."""
 
 
+_LOG1P_SERIES = (0.0, *((-1) ** (k + 1) / k for k in range(1, 9)))
+
+
 @inlined
 def _solve(t: Lanes, pull: Lanes) -> tuple[Lanes, Lanes]:
     """Return w and log w."""
     t = at_least(t, -300.0 - pull)  # Lower, w no longer matters and its powers underflow.
-    # Start at the larger of two near lower bounds, each a rough root of log z + z = constant.
-    lifted = t + pull
-    z = exp(at_most(lifted, 1.0))
+    # From a rough root, replace log w by its tangent. That leaves a quadratic, whose root lies
+    # below the true one, and within 2% of it up to var = 2.
+    z = exp(at_most(t + pull, 1.0))
     scaled = z * (1.0 + pull)
-    w = z * (1.0 + 0.3 * scaled) / (1.0 + scaled * (1.25 + 0.02 * at_most(scaled, 8.0)))
-    above = at_least(t, 1.0)
-    w = at_least(w, where(t > 1.0, above - log(above) * above / (1.0 + above), 0.0))
+    rough = at_least(z * (1.0 + 0.25 * scaled) / (1.0 + 1.2 * scaled), t)
+    level = t + 1.0 - log(rough)
+    a, b, c = rough + 1.0, 0.5 * (rough * (level - 1.0) - 1.0), rough * (level + pull)
+    apart = abs(b) + sqrt(b * b + a * c)
+    w = where(b > 0.0, apart, c) / where(b > 0.0, a, apart)
+    log_w = log(w)
     for _ in range(100):
-        log_w = log(w)
         share = 1.0 / (1.0 + w)
         held = pull * share
         miss = t + held - log_w - w
@@ -47,9 +54,10 @@ def _solve(t: Lanes, pull: Lanes) -> tuple[Lanes, Lanes]:
         step = miss * slope / at_least(slope * slope - miss * bend, 0.5 * slope * slope)
         step = at_least(step, -0.9)
         w += w * step
+        log_w = log(w) if any_of(abs(step) > 0.02) else log_w + polynomial(step, _LOG1P_SERIES)
         if not any_of(abs(step) > 1e-4):
             break
-    return w, log_w + step * (1.0 + step * (step * (1 / 3) - 0.5))
+    return w, log_w
 
 
 @helper

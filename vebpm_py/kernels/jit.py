@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_type_hints
 import numba
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,18 +32,28 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper"
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function wherever a kernel calls it. Python can call it too, if it has no lanes."""
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:
-    """Compile a short function into each of its callers."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    """Compile a short helper into each of its callers."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def portable(function: F) -> F:
-    """Leave a function as Python, and compile the same source where a kernel calls it."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+def merged(function: F) -> F:
+    """Merge a helper into its one caller, since each level of calls compiles all below it again."""
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def interpreted(function: F) -> F:
+    """Return the Python source of a merged helper."""
+    return cast(F, function.py_func)  # type: ignore[attr-defined]
+
+
+def compiled_as(python: Callable[..., Any], implementation: Callable[..., Any]) -> None:
+    """Have kernels run `implementation` where they call `python`."""
+    overload(python, jit_options=_OPTIONS, strict=False)(lambda *_: implementation)
 
 
 def kernel(function: F) -> F:

@@ -25,6 +25,7 @@ _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _INT32 = ir.IntType(32)
 _FUSE = ("contract",)
+_LANE_NUMBERS = _FLOATS([float(lane) for lane in range(WIDTH)])
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -163,6 +164,8 @@ at_least = _function(_LANES, _bound("<"), arity=2)
 at_most = _function(_LANES, _bound(">"), arity=2)
 any_of = _function(types.boolean, _any_of)
 total = _function(types.float64, _total)
+# first(count): true in the first `count` lanes.
+first = _function(_MASK, lambda builder, count: builder.fcmp_ordered("<", _LANE_NUMBERS, count))
 # A positive normal number is mantissa * 2**exponent, with the mantissa in [sqrt(1/2), sqrt(2)).
 exponent = _function(_LANES, _exponent)
 mantissa = _function(_LANES, _mantissa)
@@ -220,10 +223,8 @@ def _emit_store(context: Any, builder: Any, signature: Any, values: Any) -> None
         with inside:
             builder.store(values[2], address, align=8)
         with at_end:
-            name = f"llvm.masked.store.v{WIDTH}f64.p0"
-            _call(
-                builder, name, ir.VoidType(), values[2], address, _INT32(8), _first(builder, left)
-            )
+            arguments = values[2], address, _INT32(8), _first(builder, left)
+            _call(builder, f"llvm.masked.store.v{WIDTH}f64.p0", ir.VoidType(), *arguments)
 
 
 def _emit_gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -238,17 +239,30 @@ def _emit_gather(context: Any, builder: Any, signature: Any, values: Any) -> Any
 
 
 def _emit_add_products(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    factors = cgutils.unpack_tuple(builder, values[3])
-    products = builder.insert_element(ir.VectorType(values[2].type, 1)(None), values[2], _INT32(0))
-    for factor in factors:
-        count = products.type.count
-        scaled = builder.fmul(products, _spread(builder, factor, count), flags=_FUSE)
-        both = ir.VectorType(_INT32, 2 * count)(list(range(2 * count)))
-        products = builder.shuffle_vector(products, scaled, both)
-    address = builder.bitcast(
-        _window(context, builder, signature, values)[0], products.type.as_pointer()
+    sums, columns = (
+        context.make_array(signature.args[k])(context, builder, values[k]).data for k in (0, 2)
     )
-    builder.store(builder.fadd(builder.load(address, align=8), products), address, align=8)
+    bits = signature.args[3].literal_value
+    kind = ir.VectorType(ir.DoubleType(), 1 << bits)
+    # Addresses come from registers, so no load waits to learn where an earlier store went.
+    places = builder.fptosi(values[1], ir.VectorType(_INT32, WIDTH))
+    for lane in range(WIDTH):
+        products, *factors = (
+            _spread(
+                builder, builder.load(builder.gep(columns, [_INT32(k * WIDTH + lane)])), kind.count
+            )
+            for k in range(bits + 1)
+        )
+        for bit, factor in enumerate(factors):
+            # The factor where the bit is set and 1 elsewhere, in one instruction.
+            chosen = [float(entry >> bit & 1) for entry in range(kind.count)]
+            picked = builder.fmul(factor, kind(chosen), flags=_FUSE)
+            picked = builder.fadd(picked, kind([1 - one for one in chosen]), flags=_FUSE)
+            products = builder.fmul(products, picked, flags=_FUSE)
+        address = builder.gep(sums, [builder.extract_element(places, _INT32(lane))])
+        address = builder.bitcast(address, kind.as_pointer())
+        updated = builder.fadd(builder.load(address, align=8), products, flags=_FUSE)
+        builder.store(updated, address, align=8)
 
 
 # polynomial(x, coefficients): lowest power first.
@@ -260,11 +274,12 @@ load = intrinsic(lambda context, array, start: (_LANES(array, types.intp), _emit
 store = intrinsic(lambda context, array, start, a: (types.void(array, types.intp, a), _emit_store))
 # gather(array, places, offset): the entries at places + offset, which must be inside the array.
 gather = intrinsic(lambda context, array, at, by: (_LANES(array, at, types.intp), _emit_gather))
-# add_products(array, start, weight, factors): for every subset of the scalar factors, add weight
-# times its product to the entry whose offset from `start` has that subset's bits.
-add_products = intrinsic(
-    lambda context, array, start, weight, factors: (
-        types.void(array, types.intp, types.float64, factors),
+# add_products(sums, places, columns, n): column k of the (n + 1) x WIDTH array holds a weight and
+# n factors. For each subset of the factors, add the weight times their product to the entry of
+# `sums` whose offset from places[k] has that subset's bits. n is a constant.
+add_products = intrinsic(prefer_literal=True)(
+    lambda context, sums, places, columns, n: (
+        types.void(sums, places, columns, n),
         _emit_add_products,
     )
 )

@@ -8,7 +8,7 @@ import math
 
 from vebpm_py.kernels.elementary import LOG_TWO_PI, excess, exp, log
 from vebpm_py.kernels.gaussian import Terms
-from vebpm_py.kernels.jit import OutVector, Vector, helper, kernel
+from vebpm_py.kernels.jit import OutMatrix, OutVector, Vector, helper, kernel
 from vebpm_py.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -21,7 +21,7 @@ from vebpm_py.kernels.lanes import (
     store,
     where,
 )
-from vebpm_py.kernels.shape import POINT_MASS, peak
+from vebpm_py.kernels.shape import POINT_MASS
 
 NEGLIGIBLE = 1e-15
 
@@ -82,17 +82,26 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
     return log(mass * spacing / sqrt(var)) - 0.5 * LOG_TWO_PI, e_drop, var_d, k1, k2, k3
 
 
+Series = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
+"""A function of eta and its first four derivatives."""
+
+
 @helper
-def log_marginal_series(
-    x: Lanes, eta: Lanes, var: Lanes
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Return log p(x) and its first four derivatives in eta."""
-    log_lam, gap, height = peak(x, eta, var)
+def shape_series(log_lam: Lanes, var: Lanes) -> Series:
+    """Return what the posterior's shape adds to its peak, to make the series of log p(x)."""
     log_mass, e_drop, _, k1, k2, k3 = integrate(log_lam, var)
     precision = 1.0 / at_least(var, POINT_MASS)
-    first = gap - e_drop / (1.0 + var * exp(log_lam))
-    square = precision * precision
-    return height + log_mass, first, -k1 * precision, -k2 * square, -k3 * square * precision
+    first, square = -e_drop / (1.0 + var * exp(log_lam)), precision * precision
+    return log_mass, first, -k1 * precision, -k2 * square, -k3 * square * precision
+
+
+@kernel
+def fill_shape_series(log_lam: Vector, var: float, out: OutMatrix) -> None:
+    """Fill five rows with `shape_series`, to be tabulated."""
+    for i in range(0, log_lam.size, WIDTH):
+        series = shape_series(load(log_lam, i), spread(var))
+        for k in range(5):
+            store(out[k], i, series[k])
 
 
 @helper

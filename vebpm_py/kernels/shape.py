@@ -98,10 +98,22 @@ def best_gaussian(log_lam: Vector, var: Vector, offset: OutVector, v: OutVector)
 
 
 @kernel
-def joint_peak(x: Vector, log_s: Vector, mean: Vector, var: Vector, height: OutVector) -> None:
-    """Fill log p(x, mode) + log(2 pi var) / 2."""
+def joint_peak(
+    x: Vector,
+    log_s: Vector,
+    mean: Vector,
+    var: Vector,
+    mode: OutVector,
+    log_lam: OutVector,
+    height: OutVector,
+) -> None:
+    """Fill what `posterior_mode` does, and log p(x, mode) + log(2 pi var) / 2."""
     for i in range(0, height.size, WIDTH):
-        store(height, i, peak(load(x, i), load(mean, i) + load(log_s, i), load(var, i))[2])
+        prior_mean, prior_var = load(mean, i), load(var, i)
+        level, gap, at_mode = peak(load(x, i), prior_mean + load(log_s, i), prior_var)
+        store(mode, i, prior_mean + where(prior_var > 0.0, prior_var * gap, 0.0))
+        store(log_lam, i, level)
+        store(height, i, at_mode)
 
 
 @kernel

@@ -6,25 +6,54 @@ Expansions of separate rows add.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from vebpm_py.kernels.gaussian import Terms, elbo_terms
-from vebpm_py.kernels.jit import Matrix, OutMatrix, OutVector, Vector, helper, kernel
-from vebpm_py.kernels.lanes import WIDTH, Lanes, load, spread, store, total, where
-from vebpm_py.kernels.quadrature import heat_terms, log_marginal_series
+from vebpm_py.kernels.jit import (
+    Cube,
+    Matrix,
+    OutMatrix,
+    OutVector,
+    Vector,
+    compiled_as,
+    helper,
+    kernel,
+)
+from vebpm_py.kernels.lanes import WIDTH, Lanes, first, load, spread, store, total, where
+from vebpm_py.kernels.lookup import any_nan, interpolate
+from vebpm_py.kernels.quadrature import heat_terms, shape_series
+from vebpm_py.kernels.shape import peak
 
 _BLOCK = 8 * WIDTH
-_LANE = np.arange(float(WIDTH))
 # Below this variance the ELBO equals log p(x) to 1e-10, and its derivatives are the sharper.
 _GAUSSIAN_VAR = 1e-8
 
 
+NO_TABLE = np.empty((0, 0, 0))
+
+Swept = tuple[Vector, Vector, Vector, Matrix, Matrix, Matrix, bool, Cube, float]
+
+
 @helper
-def _row_terms(x: Lanes, eta: Lanes, var: float, exact: bool) -> Terms:
-    if exact and var > _GAUSSIAN_VAR:
-        return heat_terms(*log_marginal_series(x, eta, spread(var)))
-    return elbo_terms(x, eta, spread(var))
+def _row_terms(x: Lanes, eta: Lanes, var: float, exact: bool, table: Cube, origin: float) -> Terms:
+    if not (exact and var > _GAUSSIAN_VAR):
+        return elbo_terms(x, eta, spread(var))
+    log_lam, gap, height = peak(x, eta, spread(var))
+    log_mass = interpolate(table, origin, 0, log_lam) if table.size else spread(math.nan)
+    if any_nan(log_mass):
+        log_mass, slope, second, third, fourth = shape_series(log_lam, spread(var))
+    else:
+        slope, second = (
+            interpolate(table, origin, 1, log_lam),
+            interpolate(table, origin, 2, log_lam),
+        )
+        third, fourth = (
+            interpolate(table, origin, 3, log_lam),
+            interpolate(table, origin, 4, log_lam),
+        )
+    return heat_terms(height + log_mass, gap + slope, second, third, fourth)
 
 
 @helper
@@ -36,23 +65,13 @@ def _dot(terms: OutMatrix, term: int, z: OutMatrix, j: int, k: int, size: int) -
     return total(partial)  # type: ignore[no-any-return]
 
 
-@helper
-def sweep_into(
-    x: Vector,
-    log_s: Vector,
-    weight: Vector,
-    design: Matrix,
-    scaling: Matrix,
-    given: Matrix,
-    exact: bool,
-    theta: OutVector,
-    out: OutMatrix,
-) -> None:
+def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
     """Fill the expansion at theta.
 
     Covariate j is (design[:, j] - scaling[0, j]) * scaling[1, j]. If `given` has any columns,
-    its six rows are the rows' terms and x is not used.
+    its six rows are the rows' terms and x is not used. `table` is of `shape_series`, and may be empty.
     """
+    x, log_s, weight, design, scaling, given, exact, table, origin = rows
     last = theta.size
     terms, z = np.empty((6, _BLOCK)), np.empty((last - 1, _BLOCK))
     for j in range(last + 1):
@@ -68,7 +87,7 @@ def sweep_into(
         for i in range(0, size, WIDTH):
             at = begin + i
             eta = load(log_s, at)
-            row_weight = where(load(_LANE, 0) < size - i, load(weight, at), 0.0)
+            row_weight = where(first(size - i), load(weight, at), 0.0)
             counted = (abs(row_weight) > 0.0) & (eta > -math.inf)
             for j in range(last - 1):
                 eta += theta[j] * load(z, j * _BLOCK + i)
@@ -77,7 +96,7 @@ def sweep_into(
                     term = row_weight * load(given, k * x.size + at)
                     store(terms, k * _BLOCK + i, where(counted, term, 0.0))
             else:
-                row = _row_terms(load(x, at), eta, theta[last - 1], exact)
+                row = _row_terms(load(x, at), eta, theta[last - 1], exact, table, origin)
                 for k in range(6):
                     store(terms, k * _BLOCK + i, where(counted, row_weight * row[k], 0.0))
         out[0, 0] += _dot(terms, 0, z, 0, 0, size)
@@ -93,6 +112,14 @@ def sweep_into(
             out[j, k] = out[k, j]
 
 
+def evaluate(objective: Any, theta: OutVector, out: OutMatrix) -> None:
+    """Fill the expansion. The objective is a function, or in a kernel the arguments of `sweep`."""
+    objective(theta, out)
+
+
+compiled_as(evaluate, _sweep)
+
+
 @kernel
 def sweep(
     x: Vector,
@@ -102,17 +129,21 @@ def sweep(
     scaling: Matrix,
     given: Matrix,
     exact: bool,
+    table: Cube,
+    origin: float,
     theta: OutVector,
     out: OutMatrix,
 ) -> None:
-    """Run `sweep_into` from Python."""
-    sweep_into(x, log_s, weight, design, scaling, given, exact, theta, out)
+    """Fill the expansion, from Python."""
+    evaluate((x, log_s, weight, design, scaling, given, exact, table, origin), theta, out)
 
 
 @kernel
-def row_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
+def row_terms(
+    x: Vector, eta: Vector, var: float, table: Cube, origin: float, out: OutMatrix
+) -> None:
     """Fill the six rows of `out` with the terms of log p(x)."""
     for i in range(0, out.shape[1], WIDTH):
-        row = _row_terms(load(x, i), load(eta, i), var, True)
+        row = _row_terms(load(x, i), load(eta, i), var, True, table, origin)
         for k in range(6):
             store(out[k], i, row[k])

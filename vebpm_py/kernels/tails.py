@@ -16,8 +16,8 @@ from vebpm_py.kernels.lanes import (
     store,
     where,
 )
-from vebpm_py.kernels.quadrature import NEGLIGIBLE, integrate, log_marginal_series
-from vebpm_py.kernels.shape import POINT_MASS, drop, poisson_drop, reach
+from vebpm_py.kernels.quadrature import NEGLIGIBLE, integrate, shape_series
+from vebpm_py.kernels.shape import POINT_MASS, drop, peak, poisson_drop, reach
 
 _RULE = np.polynomial.legendre.leggauss(16)
 _NODES, _WEIGHTS = (_RULE[0] + 1) / 2, _RULE[1] / 2
@@ -60,17 +60,19 @@ def _outer_tail(log_lam: Lanes, var: Lanes, d: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def _log_norm(log_lam: Lanes, var: Lanes) -> Lanes:
-    return integrate(log_lam, var)[0] + 0.5 * (LOG_TWO_PI + log(var))
+def _log_norm(log_mass: Lanes, var: Lanes) -> Lanes:
+    return log_mass + 0.5 * (LOG_TWO_PI + log(var))
 
 
 @kernel
-def posterior_tail(log_lam: Vector, var: Vector, d: Vector, log_tail: OutVector) -> None:
+def posterior_tail(
+    log_lam: Vector, var: Vector, log_mass: Vector, d: Vector, log_tail: OutVector
+) -> None:
     """Fill the log posterior mass beyond d: above it if d > 0, below it otherwise."""
     for i in range(0, log_tail.size, WIDTH):
         level, prior_var = load(log_lam, i), at_least(load(var, i), POINT_MASS)
         outer = _outer_tail(level, prior_var, load(d, i))[0]
-        store(log_tail, i, outer - _log_norm(level, prior_var))
+        store(log_tail, i, outer - _log_norm(load(log_mass, i), prior_var))
 
 
 @kernel
@@ -81,7 +83,7 @@ def posterior_quantile(log_lam: Vector, var: Vector, probability: Vector, d: Out
         p = load(probability, i)
         side = where(p > 0.5, 1.0, -1.0)
         target = log_from_zero(where(p > 0.5, 1.0 - p, p))
-        log_norm = _log_norm(level, prior_var)
+        log_norm = _log_norm(integrate(level, prior_var)[0], prior_var)
         scale = 1.0 / sqrt(exp(level) + 1.0 / prior_var)
         # A log tail is concave, so Newton's method converges from beyond the root.
         point = reach(level, prior_var, -target, side)
@@ -97,6 +99,14 @@ def posterior_quantile(log_lam: Vector, var: Vector, probability: Vector, d: Out
         store(d, i, point)
 
 
+@helper
+def _log_marginal(x: Lanes, eta: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return log p(x), with its slope and curvature in eta."""
+    log_lam, gap, height = peak(x, eta, var)
+    log_mass, first, second, _, _ = shape_series(log_lam, var)
+    return height + log_mass, gap + first, second
+
+
 @kernel
 def count_tail(x: Vector, eta: Vector, var: Vector, log_tail: OutVector, slope: OutVector) -> None:
     """Fill log P(X >= x) where the slope comes out positive, and log P(X < x) elsewhere; x > 0.
@@ -106,7 +116,7 @@ def count_tail(x: Vector, eta: Vector, var: Vector, log_tail: OutVector, slope: 
     """
     for i in range(0, log_tail.size, WIDTH):
         count, origin, prior_var = load(x, i), load(eta, i), load(var, i)
-        height, tilt, curvature, _, _ = log_marginal_series(count, origin, prior_var)
+        height, tilt, curvature = _log_marginal(count, origin, prior_var)
         remote = ~(height > _REMOTE)
         side, steepness = where(tilt > 0.0, -1.0, 1.0), tilt
         smooth = 2.0 + sqrt(prior_var)
@@ -117,7 +127,7 @@ def count_tail(x: Vector, eta: Vector, var: Vector, log_tail: OutVector, slope: 
             density = spread(0)
             for k in range(_NODES.size):
                 point = origin + (edge + side * width * _NODES[k])
-                value, steepness, curvature, _, _ = log_marginal_series(count, point, prior_var)
+                value, steepness, curvature = _log_marginal(count, point, prior_var)
                 density = where(remote, 0.0, exp(value - height))
                 mass += density * width * _WEIGHTS[k]
             edge += side * width

@@ -1,8 +1,8 @@
 """The exact posterior under a normal prior."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from vebpm_py.kernels.shape import POINT_MASS, density_drop, joint_peak
 from vebpm_py.kernels.tails import posterior_quantile, posterior_tail
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.draws import spawn, until_accepted
-from vebpm_py.posterior.model import Model, read_model
-from vebpm_py.posterior.rowwise import apply
+from vebpm_py.posterior.model import Model, ShapeFunction, read_model
+from vebpm_py.posterior.rowwise import RowFunction, apply
 from vebpm_py.workers import Workers, chunks
 
 LOG_MASS, OFFSET, LOG_RATE, VAR_RATIO, MEAN_DROP = range(5)
@@ -29,12 +29,46 @@ def integrals(log_lam: Floats, var: Floats, *which: int) -> list[Floats]:
     return [every[k] for k in which]
 
 
+@np.errstate(invalid="ignore")
+def distance(mu: Floats, mode: Floats) -> Floats:
+    """Return mu - mode, which is 0 where both are -inf."""
+    return np.where(mu == mode, 0.0, mu - mode)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def split_mass(log_lam: Floats, var: Floats, d: Floats, upper: bool) -> Floats:
+def log_density(log_lam: Floats, var: Floats, log_mass: Floats, d: Floats) -> Floats:
+    """Return the log posterior density at the mode plus d."""
+    (drop,) = apply(density_drop, log_lam, var, np.clip(d, -1e100, 1e100))
+    smooth = np.where(np.isinf(d), -np.inf, -drop - log_mass - 0.5 * np.log(2 * np.pi * var))
+    return np.where(var > POINT_MASS, smooth, np.where(d == 0, np.inf, -np.inf))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def split_mass(log_lam: Floats, var: Floats, log_mass: Floats, d: Floats, upper: bool) -> Floats:
     """Return the posterior mass above, or at and below, the mode plus d."""
-    (log_outer,) = apply(posterior_tail, log_lam, var, np.clip(d, -1e100, 1e100))
+    (log_outer,) = apply(posterior_tail, log_lam, var, log_mass, np.clip(d, -1e100, 1e100))
     mass = np.where((d > 0) == upper, np.exp(log_outer), -np.expm1(log_outer))
-    return np.where(var > POINT_MASS, mass, (d < 0) == upper) + 0 * np.sign(d)
+    return np.where(np.isnan(d), np.nan, np.where(var > POINT_MASS, mass, (d < 0) == upper))
+
+
+def _quantile_offsets(log_lam: Floats, var: Floats, *ps: Floats) -> list[Floats]:
+    found = []
+    for p in ps:
+        inside = (p > 0) & (p < 1)
+        (d,) = apply(posterior_quantile, log_lam, var, np.where(inside, p, 0.5))
+        found.append(
+            np.where(var > POINT_MASS, np.where(inside, d, np.copysign(np.inf, p - 0.5)), 0.0)
+        )
+    return found
+
+
+def from_mode(function: RowFunction) -> RowFunction:
+    """Turn a row function of (mode, log_lam, var, ...) into one of (x, log_s, mean, var, ...)."""
+
+    def row(x: Floats, log_s: Floats, mean: Floats, var: Floats, *rest: Floats) -> None:
+        function(*apply(posterior_mode, x, log_s, mean, var, outputs=2), var, *rest)
+
+    return row
 
 
 class ExactPosterior(Posterior):
@@ -52,90 +86,69 @@ class ExactPosterior(Posterior):
     def __getitem__(self, key: Any) -> "ExactPosterior":
         return ExactPosterior(self.model[key])
 
+    def _integrals(self, *which: int) -> ShapeFunction:
+        return self.model.shape_function(lambda *shape: integrals(*shape, *which))
+
     @cached_property
     def log_marginal(self) -> Numbers:
         """Each row's log p(x)."""
-        return frozen(self.model.map(joint_peak)[0] + self._log_mass)
+        log_mass = self._integrals(LOG_MASS)
 
-    @property
-    def _log_mass(self) -> Floats:
-        def finish(
-            _: Floats, __: Floats, ___: Floats, found: Sequence[Floats], out: Floats
-        ) -> None:
-            out[:] = found[0]
+        def row(x: Floats, log_s: Floats, mean: Floats, var: Floats, out: Floats) -> None:
+            _, log_lam, height = apply(joint_peak, x, log_s, mean, var, outputs=3)
+            np.add(height, *log_mass(log_lam, var), out=out)
 
-        return self.model.map_shape(lambda *shape: integrals(*shape, LOG_MASS), finish)[0]
+        return frozen(self.model.map(row)[0])
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
-        def finish(
-            mode: Floats, log_lam: Floats, var: Floats, found: Sequence[Floats], *out: Floats
-        ) -> None:
-            exact_moments(mode, log_lam, var, *found, *out)
+        shape = self._integrals(OFFSET, VAR_RATIO)
 
-        mean, var = self.model.map_shape(
-            lambda *shape: integrals(*shape, OFFSET, VAR_RATIO), finish, outputs=2
-        )
+        def row(mode: Floats, log_lam: Floats, var: Floats, *out: Floats) -> None:
+            exact_moments(mode, log_lam, var, *shape(log_lam, var), *out)
+
+        mean, var = self.model.map_pair(from_mode(row))
         return frozen(mean), frozen(var)
 
     @cached_property
     def _rate(self) -> Numbers:
-        @np.errstate(over="ignore")
-        def finish(
-            mode: Floats, _: Floats, __: Floats, found: Sequence[Floats], out: Floats
-        ) -> None:
-            np.exp(mode + found[0], out=out)
+        log_rate = self._integrals(LOG_RATE)
 
-        return frozen(self.model.map_shape(lambda *shape: integrals(*shape, LOG_RATE), finish)[0])
+        @np.errstate(over="ignore")
+        def row(mode: Floats, log_lam: Floats, var: Floats, out: Floats) -> None:
+            np.exp(mode + log_rate(log_lam, var)[0], out=out)
+
+        return frozen(self.model.map(from_mode(row))[0])
+
+    def _at(
+        self, mu: Floats, function: Callable[[Floats, Floats, Floats, Floats], Floats]
+    ) -> Floats:
+        log_mass = self._integrals(LOG_MASS)
+
+        def row(mode: Floats, log_lam: Floats, var: Floats, at: Floats, out: Floats) -> None:
+            out[:] = function(log_lam, var, log_mass(log_lam, var)[0], distance(at, mode))
+
+        return self.model.map(from_mode(row), mu)[0]
 
     def _logpdf(self, mu: Floats) -> Floats:
-        @np.errstate(divide="ignore", invalid="ignore")
-        def row(
-            x: Floats,
-            log_s: Floats,
-            mean: Floats,
-            var: Floats,
-            at: Floats,
-            log_mass: Floats,
-            out: Floats,
-        ) -> None:
-            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
-            (drop,) = apply(density_drop, log_lam, var, np.clip(at - mode, -1e100, 1e100))
-            smooth = np.where(
-                np.isinf(at), -np.inf, -drop - log_mass - 0.5 * np.log(2 * np.pi * var)
-            )
-            out[:] = np.where(var > POINT_MASS, smooth, np.where(at == mode, np.inf, -np.inf))
-
-        return self.model.map(row, mu, self._log_mass)[0]
+        return self._at(mu, log_density)
 
     def _tail(self, mu: Floats, upper: bool) -> Floats:
-        @np.errstate(invalid="ignore")
-        def row(
-            x: Floats, log_s: Floats, mean: Floats, var: Floats, at: Floats, out: Floats
-        ) -> None:
-            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
-            out[:] = split_mass(log_lam, var, np.where(at == mode, 0, at - mode), upper)
-
-        return self.model.map(row, mu)[0]
+        return self._at(mu, partial(split_mass, upper=upper))
 
     def _quantiles(self, *ps: Floats) -> list[Floats]:
-        def offsets(log_lam: Floats, var: Floats, *probabilities: Floats) -> list[Floats]:
-            found = []
-            for p in probabilities:
-                inside = (p > 0) & (p < 1)
-                (d,) = apply(posterior_quantile, log_lam, var, np.where(inside, p, 0.5))
-                d = np.where(inside, d, np.copysign(np.inf, p - 0.5))
-                found.append(np.where(var > POINT_MASS, d, 0.0))
-            return found
+        offsets = self.model.shape_function(_quantile_offsets, *ps)
 
-        def finish(
-            mode: Floats, _: Floats, __: Floats, found: Sequence[Floats], *out: Floats
-        ) -> None:
-            for d, target in zip(found, out, strict=True):
-                np.add(mode, d, out=target)
+        @np.errstate(invalid="ignore")
+        def row(mode: Floats, log_lam: Floats, var: Floats, *rest: Floats) -> None:
+            for d, out in zip(
+                offsets(log_lam, var, *rest[: len(ps)]), rest[len(ps) :], strict=True
+            ):
+                np.add(mode, d, out=out)
 
-        with np.errstate(invalid="ignore"):
-            return self.model.map_shape(offsets, finish, *ps, outputs=len(ps))
+        if len(ps) == 2:
+            return self.model.map_pair(from_mode(row), *ps, both_locations=True)
+        return self.model.map(from_mode(row), *ps, outputs=len(ps))
 
     def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         mode, log_lam = (values.reshape(-1) for values in self.model.map(posterior_mode, outputs=2))

@@ -105,7 +105,7 @@ class VariationalPosterior(GaussianPosterior):
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
-        m, v = self.model.map(gaussian_moments, outputs=2)
+        m, v = self.model.map_pair(gaussian_moments)
         return frozen(m), frozen(v)
 
     @cached_property

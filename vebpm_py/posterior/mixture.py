@@ -1,80 +1,109 @@
 """The exact posterior under a mixture of normals: a mixture of exact posteriors."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from vebpm_py.arrays import Floats, Integers, Numbers, floats, frozen
-from vebpm_py.kernels.gaussian import posterior_mode
-from vebpm_py.kernels.quadrature import exact_moments, shape_moments
-from vebpm_py.kernels.shape import density_drop, joint_peak
+from vebpm_py.kernels.quadrature import exact_moments
+from vebpm_py.kernels.shape import joint_peak
 from vebpm_py.posterior.base import Posterior
-from vebpm_py.posterior.exact import ExactPosterior, split_mass
+from vebpm_py.posterior.exact import (
+    LOG_MASS,
+    LOG_RATE,
+    OFFSET,
+    VAR_RATIO,
+    ExactPosterior,
+    distance,
+    integrals,
+    log_density,
+    split_mass,
+)
 from vebpm_py.posterior.inversion import invert
-from vebpm_py.posterior.model import Model
+from vebpm_py.posterior.model import Model, ShapeFunction
 from vebpm_py.posterior.rowwise import apply
 from vebpm_py.priors import MixturePrior
 
+_INTEGRALS = LOG_MASS, OFFSET, VAR_RATIO, LOG_RATE
+
+
+@dataclass(frozen=True, eq=False)
+class _Component:
+    """One component's posterior for a vector of rows. `joint` is log(weight p(x))."""
+
+    var: Floats
+    mode: Floats
+    log_lam: Floats
+    joint: Floats
+    log_mass: Floats
+    offset: Floats
+    var_ratio: Floats
+    log_rate: Floats
+
 
 class _Components:
-    """Every component's posterior for a vector of rows. Arrays are components x rows."""
+    """The mixture of posteriors for a vector of rows."""
 
     @np.errstate(invalid="ignore")
-    def __init__(self, prior: MixturePrior, x: Floats, log_s: Floats) -> None:
-        self.prior = prior
-        fields = np.empty((8, prior.weights.size, max(x.size, log_s.size)))
-        self.mode, self.log_lam, self.log_mass, self.log_rate, self.means, self.variances = fields[
-            :6
-        ]
-        joint, self.share = fields[6:]
-        offset, ratio, unused = np.empty((3, fields.shape[2]))
-        for k, (mean, var) in enumerate(
-            zip(prior.means[:, None], prior.variances[:, None], strict=True)
+    def __init__(
+        self, prior: MixturePrior, tables: Sequence[ShapeFunction], x: Floats, log_s: Floats
+    ) -> None:
+        self.prior, self.parts = prior, []
+        for weight, mean, var, table in zip(
+            prior.weights, prior.means, prior.variances, tables, strict=True
         ):
-            posterior_mode(x, log_s, mean, var, self.mode[k], self.log_lam[k])
-            joint_peak(x, log_s, mean, var, joint[k])
-            shape_moments(
-                self.log_lam[k], var, self.log_mass[k], offset, self.log_rate[k], ratio, unused
-            )
-            exact_moments(
-                self.mode[k], self.log_lam[k], var, offset, ratio, self.means[k], self.variances[k]
-            )
-            joint[k] += self.log_mass[k] + np.log(prior.weights[k])
-        top = joint.max(axis=0)
-        total = np.exp(joint - top, out=self.share).sum(axis=0)
+            mode, log_lam, joint = apply(joint_peak, x, log_s, mean, var, outputs=3)
+            found = table(log_lam, var)
+            joint += found[0] + np.log(weight)
+            self.parts.append(_Component(floats(var), mode, log_lam, joint, *found))
+        self.share = np.array([part.joint for part in self.parts])
+        top = self.share.max(axis=0)
+        self.share -= top
+        total = np.exp(self.share, out=self.share).sum(axis=0)
         self.share /= total
         self.log_marginal = top + np.log(total)
-        self.joint = joint
-        self.mean = self.average(self.means)
-        self.var = self.average(self.variances + np.nan_to_num(self.means - self.mean) ** 2)
+        means, variances = np.empty((2, *self.share.shape))
+        for part, mean, var in zip(self.parts, means, variances, strict=True):
+            exact_moments(part.mode, part.log_lam, part.var, part.offset, part.var_ratio, mean, var)
+        self.mean = self.average(means)
+        means -= self.mean
+        # The spread of the means is NaN only for a single point mass at -inf.
+        self.var = self.average(variances) + np.nan_to_num(
+            self.average(np.square(means, out=means))
+        )
 
-    def average(self, values: Floats) -> Floats:
+    def average(self, values: Any) -> Floats:
         return np.einsum("kr,kr->r", self.share, values)  # type: ignore[no-any-return]
 
-    @np.errstate(divide="ignore", invalid="ignore")
+    def rate(self) -> Floats:
+        return self.average([np.exp(part.mode + part.log_rate) for part in self.parts])
+
+    @np.errstate(invalid="ignore", divide="ignore")
     def logpdf(self, mu: Floats, rows: Any) -> Floats:
-        terms = []
-        for k, var in enumerate(self.prior.variances):
-            d = np.clip(mu - self.mode[k, rows], -1e100, 1e100)
-            height = apply(density_drop, self.log_lam[k, rows], var, d)[0] + self.log_mass[k, rows]
-            own = (
-                -height - 0.5 * np.log(2 * np.pi * var)
-                if var
-                else np.where(d == 0, np.inf, -np.inf)
-            )
-            terms.append(own + self.joint[k, rows])
-        return np.logaddexp.reduce(terms) - self.log_marginal[rows]  # type: ignore[no-any-return]
+        terms = np.array(
+            [
+                log_density(
+                    part.log_lam[rows], part.var, part.log_mass[rows], distance(mu, part.mode[rows])
+                )
+                + part.joint[rows]
+                for part in self.parts
+            ]
+        )
+        top = np.nan_to_num(terms.max(axis=0))
+        return np.log(np.exp(terms - top).sum(axis=0)) + top - self.log_marginal[rows]  # type: ignore[no-any-return]
 
     def tail(self, mu: Floats, rows: Integers, upper: bool) -> Floats:
         mass = np.zeros(rows.size)
-        for k, var in enumerate(self.prior.variances):
-            matters = np.flatnonzero(self.share[k, rows] > 1e-30)
+        for part, share in zip(self.parts, self.share, strict=True):
+            matters = np.flatnonzero(share[rows] > 1e-30)
             chosen = rows[matters]
-            own = split_mass(
-                self.log_lam[k, chosen], floats(var), mu[matters] - self.mode[k, chosen], upper
+            d = distance(mu[matters], part.mode[chosen])
+            mass[matters] += share[chosen] * split_mass(
+                part.log_lam[chosen], part.var, part.log_mass[chosen], d, upper
             )
-            mass[matters] += self.share[k, chosen] * own
         return np.minimum(mass, 1)
 
     def quantile(self, p: Floats) -> Floats:
@@ -84,7 +113,7 @@ class _Components:
         # A quantile that falls in a point mass is settled here, and marked by an sd of 0.
         mean, sd, rows = self.mean.copy(), np.sqrt(self.var), np.arange(self.mean.size)
         for k in np.flatnonzero((self.prior.variances == 0) & np.isfinite(self.prior.means)):
-            up_to = self.tail(self.mode[k], rows, upper=False)
+            up_to = self.tail(self.parts[k].mode, rows, upper=False)
             inside = (up_to - self.share[k] < p) & (p <= up_to) & (p < 1)
             mean[inside], sd[inside] = self.prior.means[k], 0
         return invert(evaluate, p, mean, sd)
@@ -108,13 +137,19 @@ class MixturePosterior(Posterior):
 
     def _map(self, compute: Any, *given: Floats, outputs: int = 1) -> list[Floats]:
         """Fill outputs from ``compute(components, *given)``."""
+        tables = [
+            self.model.with_prior(*component).shape_function(
+                lambda *shape: integrals(*shape, *_INTEGRALS)
+            )
+            for component in zip(self.prior.means, self.prior.variances, strict=True)
+        ]
 
         def row(x: Floats, log_s: Floats, _: Floats, __: Floats, *rest: Floats) -> None:
             targets = rest[len(given) :]
             x, *values = (
                 floats(np.broadcast_to(a, targets[0].shape)) for a in (x, *rest[: len(given)])
             )
-            found = compute(_Components(self.prior, x, log_s), *values)
+            found = compute(_Components(self.prior, tables, x, log_s), *values)
             for target, result in zip(targets, found, strict=True):
                 target[:] = result
 
@@ -146,9 +181,7 @@ class MixturePosterior(Posterior):
 
     @cached_property
     def _rate(self) -> Numbers:
-        return frozen(
-            self._map(lambda parts: [parts.average(np.exp(parts.mode + parts.log_rate))])[0]
-        )
+        return frozen(self._map(lambda parts: [parts.rate()])[0])
 
     def _logpdf(self, mu: Floats) -> Floats:
         return self._map(lambda parts, at: [parts.logpdf(at, slice(None))], mu)[0]

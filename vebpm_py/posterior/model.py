@@ -4,21 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from vebpm_py.arrays import Column, Derived, Floats, Numbers, floats
+from vebpm_py.arrays import Column, Derived, Floats, Numbers, floats, part
 from vebpm_py.data.checks import Policy, as_numbers, check_indexes, prior_values, refuse_first
 from vebpm_py.data.rows import clean
 from vebpm_py.data.vector import snapshot
 from vebpm_py.kernels.gaussian import posterior_mode
-from vebpm_py.kernels.lookup import take
+from vebpm_py.kernels.lookup import look_up_pair, take
 from vebpm_py.posterior.rowwise import RowFunction, apply, rowwise, shape_of
-from vebpm_py.posterior.tables import Curve, tabulated
+from vebpm_py.posterior.tables import SAMPLE, Table, tabulated
 from vebpm_py.workers import Workers
 
-_SAMPLE = 2048
+ShapeFunction: TypeAlias = Callable[..., Sequence[Floats]]
+"""Gives smooth quantities of the exact posterior from log lam at its mode, and var."""
+
+_FURTHEST = 200  # Beyond, adding var x to a tabulated distance would cost digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,40 @@ class Model:
         x = np.reshape(self.x, shape_of(self.x, *others))  # type: ignore[arg-type]
         return rowwise(spread, x, outputs=outputs, workers=self.workers)
 
+    def map_pair(
+        self, function: RowFunction, *extra: Column, both_locations: bool = False
+    ) -> list[Floats]:
+        """Do `map` for a location of mu, and a second location or a spread.
+
+        At one var a count only tilts the prior, so both depend on eta + var x alone. Where that
+        stays small for most rows, a table in it saves even the search for the mode.
+        """
+        sample = self._sample(extra)
+        if sample is None:
+            return self.map(function, *extra, outputs=2)
+        x, log_s, mean, var = map(floats, sample.arrays)
+        at = mean + log_s + var * x
+        shared = [floats(array).reshape(1) for array in (var, *extra)]
+        table = tabulated(
+            lambda at: apply(function, 0, at, 0, *shared, outputs=2),
+            at[abs(at) < _FURTHEST],
+            self._distinct_rows,
+        )
+        if not isinstance(table, Table) or np.mean(abs(at) < _FURTHEST) < 0.8:
+            return self.map(function, *extra, outputs=2)
+
+        def read(*arrays: Floats) -> None:
+            inputs, (first, second) = arrays[:-2], arrays[-2:]
+            if look_up_pair(
+                table.coefficients, table.origin, both_locations, *inputs[:4], first, second
+            ):
+                missed = np.flatnonzero(np.isnan(first))
+                first[missed], second[missed] = apply(
+                    function, *(part(a, missed) for a in inputs), outputs=2
+                )
+
+        return self.map(read, *extra, outputs=2)
+
     @cached_property
     def _top(self) -> int | None:
         """The largest count, if a result for each count up to it is less work than the rows."""
@@ -79,40 +116,30 @@ class Model:
         top = int(self.x.max(initial=0))
         return top if 4 * top < self.x.size else None
 
-    def map_shape(
-        self,
-        shape_function: Callable[..., Sequence[Floats]],
-        finish: RowFunction,
-        *extra: Column,
-        outputs: int = 1,
-    ) -> list[Floats]:
-        """Compute something from the exact posterior's shape, by table where that pays.
+    @property
+    def _distinct_rows(self) -> int:
+        return (
+            self._top + 1
+            if self._top is not None and self.mean.size == 1
+            else math.prod(self.shape)
+        )
 
-        ``shape_function(log_lam, var, *extra)`` gives smooth quantities, and
-        ``finish(mode, log_lam, var, quantities, *outputs)`` fills the outputs from them.
-        """
-        table = self._table(shape_function, extra)
-
-        def run(x: Floats, log_s: Floats, mean: Floats, var: Floats, *rest: Floats) -> None:
-            mode, log_lam = apply(posterior_mode, x, log_s, mean, var, outputs=2)
-            given, out = rest[: len(extra)], rest[len(extra) :]
-            quantities = table(log_lam) if table else shape_function(log_lam, var, *given)
-            finish(mode, log_lam, var, quantities, *out)
-
-        return self.map(run, *extra, outputs=outputs)
-
-    def _table(
-        self, function: Callable[..., Sequence[Floats]], extra: Sequence[Column]
-    ) -> Curve | None:
-        size = math.prod(self.shape)
-        if size < _SAMPLE or any(array.size > 1 for array in (self.var, *extra)):
+    def _sample(self, extra: Sequence[Column]) -> "Model | None":
+        """Return rows that set a table's range, if there are many and they share one var."""
+        if self._distinct_rows < SAMPLE or any(array.size > 1 for array in (self.var, *extra)):
             return None
-        places = np.unravel_index(np.arange(_SAMPLE) * (size // _SAMPLE), self.shape)
-        sample = self[places[0] if len(places) == 1 else places]
+        places = np.unravel_index(np.arange(SAMPLE) * (math.prod(self.shape) // SAMPLE), self.shape)
+        return self[places[0] if len(places) == 1 else places]
+
+    def shape_function(self, function: ShapeFunction, *extra: Column) -> ShapeFunction:
+        """Return ``function(log_lam, var, *extra)``, as a table if that pays for these rows."""
+        sample = self._sample(extra)
+        if sample is None:
+            return function
         log_lam = apply(posterior_mode, *sample.arrays, outputs=2)[1]
         shared = [floats(array).reshape(1) for array in (self.var, *extra)]
-        rows = self._top + 1 if self._top is not None and self.mean.size == 1 else size
-        return tabulated(lambda at: function(at, *shared), log_lam, rows)
+        table = tabulated(lambda at: function(at, *shared), log_lam, self._distinct_rows)
+        return lambda log_lam, *_: table(log_lam)
 
 
 def read_model(

@@ -5,12 +5,10 @@ from functools import partial
 import numpy as np
 
 from vebpm_py.arrays import Floats, floats
-from vebpm_py.kernels.sweep import row_terms
 from vebpm_py.kernels.tails import count_tail
+from vebpm_py.posterior.marginal import marginal_terms
 from vebpm_py.posterior.rowwise import apply
-from vebpm_py.posterior.tables import tabulated
-
-_TABLE_FROM = 2048
+from vebpm_py.posterior.tables import SAMPLE, tabulated
 
 
 def log_count_tail(x: Floats, eta: Floats, var: Floats, upper: bool = True) -> Floats:
@@ -19,11 +17,11 @@ def log_count_tail(x: Floats, eta: Floats, var: Floats, upper: bool = True) -> F
     Each count that many rows share gets a table in eta.
     """
     x, eta = np.broadcast_arrays(x, eta)
-    if var.size > 1 or x.size < _TABLE_FROM:
+    if var.size > 1 or x.size < SAMPLE:
         return _integrated(x, var, upper, eta)[0]
     out, rare = np.empty(x.size), np.ones(x.size, bool)
     counts, rows = np.unique(x, return_counts=True)
-    for count in counts[rows >= _TABLE_FROM]:
+    for count in counts[rows >= SAMPLE]:
         chosen = x == count
         at = eta[chosen]
         curve = tabulated(partial(_integrated, floats(count), var, upper), at, at.size)
@@ -42,14 +40,12 @@ def _integrated(x: Floats, var: Floats, upper: bool, eta: Floats) -> list[Floats
 
 @np.errstate(invalid="ignore", over="ignore")
 def survival_terms(x: Floats, eta: Floats, var: float) -> Floats:
-    """Return log P(X >= x) and its derivatives, laid out as `row_terms` does for log p(x).
+    """Return log P(X >= x) and its derivatives, laid out as `marginal_terms` does for log p(x).
 
     The derivative of P(X >= x) in eta is x p(x), and it obeys the same heat equation, so every
     derivative follows from those of log p(x).
     """
-    plain = np.empty((6, max(x.size, eta.size)))
-    row_terms(floats(x), floats(eta), var, plain)
-    log_p, slope, by_var, _, slope_by_var, _ = plain
+    log_p, slope, by_var, _, slope_by_var, _ = marginal_terms(x, eta, var)
     value = log_count_tail(x, eta, floats(var))
     hazard = x * np.exp(log_p - value)
     drift = 0.5 * hazard * slope

@@ -17,6 +17,9 @@ from vebpm_py.kernels.lookup import PIECES_PER_UNIT, TERMS, look_up
 Curve: TypeAlias = Callable[[Floats], Sequence[Floats]]
 """Gives some smooth quantities at each point."""
 
+SAMPLE = 2048
+"""So many rows set a table's range. Fewer rows than this never repay one."""
+
 _PLACES = chebyshev.chebpts1(TERMS) / 2
 _TO_POWERS = np.linalg.inv(polynomial.polyvander(_PLACES, TERMS - 1))
 _MARGIN = 1.0
@@ -31,18 +34,17 @@ class Table:
 
     curve: Curve
     origin: float
-    coefficients: Sequence[Floats]
+    coefficients: Floats
 
     def __call__(self, at: Floats) -> list[Floats]:
-        values = [np.empty(at.size) for _ in self.coefficients]
-        pairs = zip(self.coefficients, values, strict=True)
-        if sum(look_up(pieces, self.origin, at, out) for pieces, out in pairs):
+        values = np.empty((len(self.coefficients), at.size))
+        if look_up(self.coefficients, self.origin, at, values):
             missed = np.isnan(values[0])
-            for out, direct in zip(values, self.curve(at[missed]), strict=True):
-                out[missed] = direct
-        return values
+            values[:, missed] = self.curve(at[missed])
+        return list(values)
 
 
+@np.errstate(invalid="ignore")
 def tabulated(curve: Curve, sample: Floats, rows: int) -> Curve:
     """Return the curve as a table over the range of a sample, if that is cheaper for the rows."""
     sample = sample[np.isfinite(sample)]
@@ -56,5 +58,5 @@ def tabulated(curve: Curve, sample: Floats, rows: int) -> Curve:
     values = np.array(curve(nodes.ravel())).reshape(-1, pieces, TERMS)
     coefficients = values @ _TO_POWERS.T
     smooth = abs(coefficients[..., -1]) <= _LAST_TERM * np.maximum(1, abs(coefficients[..., 0]))
-    coefficients[:, ~smooth.all(axis=0)] = np.nan
-    return Table(curve, origin, list(coefficients))
+    coefficients[:, ~(smooth & np.isfinite(values).all(axis=2)).all(axis=0)] = np.nan
+    return Table(curve, origin, coefficients)
