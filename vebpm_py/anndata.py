@@ -61,7 +61,7 @@ def fit(
     >>> adata = AnnData(counts)
     >>> fit(adata)
     >>> adata.var["vebpm_status"].tolist()
-    ['converged', 'boundary']
+    ['converged', 'converged']
     """
     if method not in ("exact", "variational"):
         raise ValueError(f'method must be "exact" or "variational", got {method!r}')
@@ -132,4 +132,4 @@ def _layers(result: Fit, chosen: Any) -> list[Any]:
         values[:, span] = block.mean.T, block.sd.T
     starts = np.append(0, np.cumsum(np.isin(np.arange(genes), chosen))) * cells
     rows = np.tile(np.arange(cells), chosen.size)
-    return [sparse.csc_matrix((part.ravel(), rows, starts), result.shape) for part in values]
+    return [sparse.csc_matrix((part.ravel(), rows, starts), (cells, genes)) for part in values]

@@ -10,7 +10,7 @@ from vebpm_py.data.checks import MAX_COUNT, Policy, as_numbers, probabilities
 from vebpm_py.posterior.base import draw_shape
 from vebpm_py.posterior.exact import ExactPosterior
 from vebpm_py.posterior.model import Model, read_model
-from vebpm_py.posterior.survival import log_count_tail
+from vebpm_py.posterior.survival import fill_log_tail
 from vebpm_py.workers import Workers
 
 
@@ -50,7 +50,10 @@ class PoissonLogNormal:
     def _at(self, x: Floats) -> Model:
         # Whole counts of an unsigned type are computed once each, if the parameters are shared.
         whole = x.astype(np.uint32) if x.size > 1 and x.max() < 2**32 else x
-        return Model(whole, *self._model.arrays[1:], self._model.workers)
+        _, log_s, mean, var = self._model.arrays
+        if mean.size > 1:  # Only the sum matters, and one mean lets rows share tables.
+            log_s, mean = mean[...] + log_s[...], np.zeros(())
+        return Model(whole, log_s, mean, var, self._model.workers)
 
     def logpmf(self, k: Numbers) -> Numbers:
         """Return log P(X = k)."""
@@ -68,9 +71,9 @@ class PoissonLogNormal:
         inside = (k >= 0) & (k < np.inf)
 
         def row(x: Floats, log_s: Floats, mean: Floats, var: Floats, out: Floats) -> None:
-            out[:] = log_count_tail(x + 1, mean + log_s, var, upper)
+            fill_log_tail(x + 1, mean + log_s, var, out, upper)
 
-        (values,) = self._at(np.where(inside, k, 0)).map(row)
+        (values,) = self._at(np.where(inside, k, 0)).map_by_count(row)
         outside = np.where(np.isnan(k), np.nan, np.where((k < 0) == upper, 0.0, -np.inf))
         return np.where(inside, values, outside)[()]
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from validation.markdown import print_row, print_table
+
 
 def best(job: Callable[[], object], repeats: int = 7, budget: float = 10) -> float:
     """Return the least time of several runs, stopping early once the budget of seconds is spent."""
@@ -51,8 +53,7 @@ def duration(seconds: float) -> str:
 
 
 def header(*names: str) -> None:
-    print("\n| " + " | ".join(names or ("Case", "Time", "Measured", "Target")) + " |")
-    print("|---" * (len(names) or 4) + "|")
+    print_table(names or ("Case", "Time", "Measured", "Target"))
 
 
 def row(
@@ -62,9 +63,7 @@ def row(
     missed = value < target if least else value > target
     shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     goal = f"{'at least' if least else 'at most'} {target:,g}{' (**missed**)' * bool(missed)}"
-    print(
-        f"| {case} | {duration(seconds) if seconds else ''} | {shown} {unit} | {goal} |", flush=True
-    )
+    print_row(case, duration(seconds) if seconds else "", f"{shown} {unit}", goal)
 
 
 def in_floors(

@@ -69,7 +69,7 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     >>> q = vb.variational_posterior([0, 5], mean=0, var=1)
     >>> found = divergences(q, vb.exact_posterior([0, 5], mean=0, var=1))
     >>> found.kl_qp.round(4), found.overlap.round(3)
-    (array([0.0075, 0.0104]), array([0.962, 0.955]))
+    (array([0.0075, 0.0106]), array([0.962, 0.955]))
     """
     q, p = paired(q, p)
 

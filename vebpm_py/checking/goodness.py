@@ -15,7 +15,7 @@ from vebpm_py.distribution import PoissonLogNormal
 from vebpm_py.fitting.mixture import MixtureFit
 from vebpm_py.fitting.results import Fit
 from vebpm_py.fitting.vector import VectorProblem
-from vebpm_py.posterior.survival import log_count_tail
+from vebpm_py.posterior.survival import log_at_least
 from vebpm_py.priors import MixturePrior
 
 SIGNIFICANCE = 0.01
@@ -45,7 +45,7 @@ class _Marginal:
 
         def tail(x: float) -> Any:
             return sum(
-                w * np.exp(log_count_tail(floats(x), m + nodes.log_s, floats(v)))
+                w * np.exp(log_at_least(floats(x), m + nodes.log_s, v))
                 for w, m, v in self.components
             )
 
@@ -89,7 +89,7 @@ class GoodnessOfFit(Printable):
         guide: it is conservative with unequal exposures, and rough for a mixture.
     loglik, aic, bic : float
     n_parameters : int
-        A mixture counts a weight, and a mean or variance, for each component in use.
+        A mixture counts a weight, and a mean or variance, for each separate component in use.
     """
 
     counts: Floats
@@ -176,14 +176,21 @@ def goodness_of_fit(fit: Fit | MixtureFit, rng: Seed = None) -> GoodnessOfFit:
     # A censored count can be placed only in a last bin that starts at or below it.
     top = rows.x[marginal.censored[marginal.rows.counted]].min(initial=rows.x.max())
     counts = _bins(int(marginal.zero_truncated), min(rows.x.min(), top), top)
-    observed = np.bincount(np.searchsorted(counts, rows.x, side="right") - 1, weight, counts.size)
+    bins = np.searchsorted(counts, rows.x, side="right") - 1
+    observed = floats(np.bincount(bins, weight, counts.size))
     total = weight.sum()
     expected = (-np.diff([total, *map(marginal.expected_from, counts[1:]), 0])).clip(0)
-    criteria = 2 * n_parameters - 2 * loglik, n_parameters * math.log(total) - 2 * loglik
+    statistic, pvalue = _pearson(observed, expected, n_parameters)
     return GoodnessOfFit(
-        *(frozen(counts), frozen(observed), frozen(expected)),
-        *_pearson(observed, expected, n_parameters),
-        *(loglik, n_parameters, *criteria),
+        frozen(counts),
+        frozen(observed),
+        frozen(expected),
+        statistic,
+        pvalue,
+        loglik,
+        n_parameters,
+        aic=2 * n_parameters - 2 * loglik,
+        bic=n_parameters * math.log(total) - 2 * loglik,
         _marginal=marginal,
         _seed=int(np.random.default_rng(rng).integers(2**63)),
     )
@@ -205,23 +212,28 @@ def _describe(fit: Fit | MixtureFit) -> tuple[_Marginal, float, int]:
         rows = replace(rows, log_s=rows.log_s + rows.design @ theta[1:-1], design=NO_DESIGN)
     censored = np.zeros(len(rows), bool) if tails.censored is None else tails.censored
     if isinstance(fit, MixtureFit):
-        used = fit.prior.weights.size
-        count = (
-            used + int(np.count_nonzero(fit.prior.variances))
-            if fit.family == "scale"
-            else 2 * used - 1
-        )
-        return _Marginal(rows, fit.prior, False, censored), fit.loglik, count
+        return _Marginal(rows, fit.prior, False, censored), fit.loglik, _mixture_parameters(fit)
     prior = MixturePrior(np.ones(1), theta[:1], theta[-1:], theta[0])
     at_prior = fit.solution if fit.exact else problem.solve(True, theta[None])
     count = int(np.isnan(fit.held).sum())
     return _Marginal(rows, prior, tails.zero_truncated, censored), float(at_prior.value[0]), count
 
 
+def _mixture_parameters(fit: MixtureFit) -> int:
+    prior = fit.prior
+    if fit.family == "scale":
+        return prior.weights.size + int(np.count_nonzero(prior.variances))
+    # Neighbours on the grid, two standard deviations apart, share what is really one peak.
+    peaks = 1 + np.count_nonzero(np.diff(np.sort(prior.means)) > 3 * np.sqrt(prior.variances.min()))
+    return max(2 * int(peaks) - 1, 2)
+
+
 def _bins(least_possible: int, low: float, top: float) -> Floats:
     single = np.arange(low + 1, min(top, _SINGLE_COUNTS) + 1)
     first = max(low + 1, _SINGLE_COUNTS + 1)
-    wider = np.geomspace(first, top, _WIDER_BINS, endpoint=False).round() if top >= first else []
+    wider: Any = (
+        np.geomspace(first, top, _WIDER_BINS, endpoint=False).round() if top >= first else []
+    )
     return np.unique(np.concatenate([[least_possible], single, wider]))
 
 

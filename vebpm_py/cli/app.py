@@ -145,10 +145,13 @@ def check(
 
 
 def _run(command: str, request: Request) -> None:
-    from vebpm_py.cli import commands
+    from vebpm_py.cli.loading import load
 
     try:
-        typer.echo(commands.run(command, request))
+        data = load(request)
+        from vebpm_py.cli import commands
+
+        typer.echo(commands.run(command, request, data))
     except BrokenPipeError:
         raise
     except (ValueError, TypeError, OSError, EOFError, MemoryError) as error:

@@ -12,9 +12,8 @@ from numba.core import event
 
 import vebpm_py as vb
 from vebpm_py.checking.checker import both_fits
-from vebpm_py.cli.datasets import Dataset, read_column
-from vebpm_py.cli.genes import holds_genes, read_genes
-from vebpm_py.cli.output import as_json, check_targets, staging, write_rows
+from vebpm_py.cli.datasets import Dataset
+from vebpm_py.cli.output import as_json, staging, write_rows
 from vebpm_py.cli.request import Request
 from vebpm_py.display import table
 
@@ -25,16 +24,8 @@ _AS_FLAGS = {
 }
 
 
-def run(command: str, request: Request) -> str:
+def run(command: str, request: Request, data: Dataset) -> str:
     """Do the work, write any files, and return what to print."""
-    check_targets(request)
-    if request.mixture:
-        request.refuse(
-            "--mixture", "covariate", "category", "mean", "var", "zero_truncated", "censored"
-        )
-    if request.plot:
-        import vebpm_py.plots  # noqa: F401 (a missing extra is reported before the work)
-    data = read_genes(request) if holds_genes(request.file) else read_column(request)
     with _in_the_files_terms(data, request), _notices(), staging() as stage:
         found, text, figure = (_fit if command == "fit" else _check)(request, data, stage)
         if request.plot:
@@ -56,9 +47,12 @@ def _options(request: Request) -> dict[str, Any]:
 
 
 def _exact_fit(request: Request, data: Dataset) -> vb.ExactFit:
-    held = {"mean": request.mean, "var": request.var}
     return vb.fit_exact(
-        **data.arguments, **held, zero_truncated=request.zero_truncated, **_options(request)
+        **data.arguments,
+        mean=request.mean,
+        var=request.var,
+        zero_truncated=request.zero_truncated,
+        **_options(request),
     )
 
 
@@ -77,7 +71,7 @@ def _check(request: Request, data: Dataset, _: Any) -> tuple[dict[str, Any], str
 
 
 def _labelled(fit: vb.ExactFit, data: Dataset) -> vb.ExactFit:
-    return fit.with_column_names(data.carried[0][1].to_list()) if len(fit.shape) == 2 else fit
+    return fit.with_column_names(data.carried()[0][1].to_list()) if len(fit.shape) == 2 else fit
 
 
 def _fit(request: Request, data: Dataset, stage: Any) -> tuple[dict[str, Any], str, Any]:
@@ -105,7 +99,7 @@ def _fit(request: Request, data: Dataset, stage: Any) -> tuple[dict[str, Any], s
     if mixture:
         found["mixture"], text = mixture.to_dict(), f"{text}\n\n{mixture!r}"
     if request.output:
-        write_rows(stage(request.output), data.carried, _results(exact, variational, mixture))
+        write_rows(stage(request.output), data.carried(), _results(exact, variational, mixture))
     return found, text, lambda: _fit_figure(mixture or exact)
 
 

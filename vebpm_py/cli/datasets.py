@@ -10,6 +10,8 @@ from vebpm_py.cli.cells import Cells
 from vebpm_py.cli.request import Request
 from vebpm_py.cli.tables import listed, position, read_table
 
+Carried = list[tuple[str, pl.Series]]
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -20,7 +22,7 @@ class Dataset:
     """What was read, for the user to confirm."""
     where: Callable[[str, tuple[int, ...]], str]
     """Names the cell behind a position in an argument."""
-    carried: list[tuple[str, pl.Series]]
+    carried: Callable[[], Carried]
     """The columns that an output file starts with."""
 
 
@@ -56,10 +58,7 @@ def read_column(request: Request) -> Dataset:
         raise ValueError("the table has no rows of data")
 
     arguments = {role: cells.numbers(name) for role, name in used.items()}
-    parsed = {
-        position(table.names, name): pl.Series(arguments[role], nan_to_null=True)
-        for role, name in used.items()
-    }
+    numbers = {position(table.names, name): arguments[role] for role, name in used.items()}
     covariates = {name: cells.covariate(name) for name in measured} | {
         name: cells.category(name) for name in coded
     }
@@ -77,5 +76,18 @@ def read_column(request: Request) -> Dataset:
     columns = {flags.get(role, role): name for role, name in used.items()} | (
         {"covariates": list(covariates)} if covariates else {}
     )
-    carried = [(name, parsed.get(k, frame[str(k)])) for k, name in enumerate(table.names)]
+
+    def carried() -> Carried:
+        return [
+            (name, _tidy(numbers[k]) if k in numbers else frame[str(k)])
+            for k, name in enumerate(table.names)
+        ]
+
     return Dataset(arguments, {"rows": len(frame), "columns": columns}, where, carried)
+
+
+def _tidy(values: Any) -> pl.Series:
+    """Return numbers as they were understood, as integers where all are whole."""
+    column = pl.Series(values, nan_to_null=True)
+    whole = column.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(column).all() else column

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from vebpm_py.cli.datasets import Dataset
+from vebpm_py.cli.datasets import Carried, Dataset
 from vebpm_py.cli.request import MAX_ENTRIES, MAX_GENES, MAX_ROWS, Axis, Request, check_size
 from vebpm_py.cli.tables import position
 
@@ -38,12 +38,12 @@ def read_genes(request: Request) -> Dataset:
         "genes": genes,
         "columns": {"exposure": request.exposure or "cell totals"},
     }
-    return Dataset(arguments, about, where, names)
+    return Dataset(arguments, about, where, lambda: names)
 
 
 def _read_matrix_market(
     request: Request,
-) -> tuple[Any, list[tuple[str, pl.Series]], dict[str, Any]]:
+) -> tuple[Any, Carried, dict[str, Any]]:
     from scipy.io import mminfo, mmread
 
     request.refuse(
@@ -63,7 +63,7 @@ def _read_matrix_market(
         ("entries", entries, MAX_ENTRIES),
     ):
         check_size(what, size, limit)
-    x = mmread(path)
+    x: Any = mmread(path)
     x = x if request.genes_in == Axis.COLUMNS else x.T
     x = x.tocsc() if hasattr(x, "tocsc") else x
 
@@ -89,7 +89,7 @@ def _read_matrix_market(
     return x, list(zip(("gene", "name"), features.get_columns(), strict=False)), {}
 
 
-def _read_h5ad(request: Request) -> tuple[Any, list[tuple[str, pl.Series]], dict[str, Any]]:
+def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
     import anndata
     import h5py  # type: ignore[import-untyped]
 

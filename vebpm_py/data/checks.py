@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vebpm_py.arrays import Booleans, Floats, Numbers, floats
+from vebpm_py.kernels.elementary import all_whole
 
 MAX_COUNT = 2**53
 MAX_VAR = 1e6
@@ -76,6 +77,10 @@ def is_dask(value: object) -> bool:
     return is_instance(value, "dask.array", "Array")
 
 
+def is_sparse(value: object) -> bool:
+    return any(is_instance(value, "scipy.sparse", name) for name in ("sparray", "spmatrix"))
+
+
 def as_numbers(name: str, value: Numbers) -> NDArray[Any]:
     """Return an array of real numbers, with NaN for what is missing or masked. It may be a view."""
     if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
@@ -128,7 +133,7 @@ def check_counts(x: NDArray[Any], policy: Policy, locate: Locate | None = None) 
         return False
     may_be_fractional = x.dtype.kind == "f" and not policy.allow_fractional
     in_range = 0 <= x.min().item() <= x.max().item() <= MAX_COUNT
-    if in_range and not (may_be_fractional and (np.floor(x) != x).any()):
+    if in_range and (not may_be_fractional or all_whole(floats(x).reshape(-1))):
         return False
     wide = x if x.dtype.kind in "iu" and x.itemsize == 8 else x.astype(np.float64)
     faults = [

@@ -90,8 +90,11 @@ def row_blocks(x: Any, *vectors: Any) -> list[tuple[Any, ...]]:
     """Return, for each non-empty band of rows: its start, its length and its delayed blocks."""
     lengths = x.chunks[0]
     blocks = [
-        values.to_delayed() if isinstance(values, da.Array) else [values] * len(lengths)
-        for values in (x, *vectors)
+        values.to_delayed(optimize_graph=False)
+        if isinstance(values, da.Array)
+        else [values] * len(lengths)
+        # Optimised together, or what x and s have in common would be computed for each.
+        for values in dask.optimize(x, *vectors)
     ]
     bands = zip(accumulate(lengths, initial=0), lengths, *blocks, strict=False)
     return [band for band in bands if band[1]]

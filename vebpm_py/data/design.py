@@ -89,7 +89,7 @@ def read_design(
         )
     missing = np.isnan(values)
     average = np.nansum(values, axis=0) / np.maximum((~missing).sum(axis=0), 1)
-    return Design(np.where(missing, average, values), coding, missing.any(axis=1))
+    return Design(np.where(missing, average, values), coding, np.asarray(missing.any(axis=1)))
 
 
 def _width(levels: tuple[Any, ...] | None) -> int:

@@ -45,6 +45,11 @@ def scaling_of(counts: Counts, coding: Coding, intercept: bool) -> Floats:
 
 
 def _null_space(z: Floats) -> Floats:
+    # Most designs are plainly of full rank. That is shown without BLAS, whose threads would go on
+    # spinning through the sweeps that follow.
+    spectrum = np.linalg.eigvalsh(np.einsum("ij,ik->jk", z, z, optimize=z.shape[1] > 20))
+    if spectrum[0] > 1e-8 * spectrum[-1]:
+        return np.empty((z.shape[1], 0))
     square = np.vstack([np.linalg.qr(z, mode="r") if len(z) else z, np.zeros((z.shape[1],) * 2)])
     _, singular, directions = np.linalg.svd(square, full_matrices=False)
     return directions[singular <= _RANK_TOLERANCE * singular[0]].T  # type: ignore[no-any-return]
@@ -74,7 +79,7 @@ def _refuse_separated(
 
     moves = np.unique((z[rows.x == 0] @ undetermined).round(9), axis=0)
     best = linprog(moves.sum(axis=0), A_ub=moves, b_ub=np.zeros(len(moves)), bounds=(-1, 1))
-    if not best.success or best.fun is None or best.fun > -1e-6:
+    if not best.success or best.x is None or best.fun is None or best.fun > -1e-6:
         return
     advice = "so the rate there has no estimate above 0. Drop or merge those rows"
     at = 0

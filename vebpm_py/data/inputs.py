@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from vebpm_py.arrays import Numbers
-from vebpm_py.data.checks import Policy, as_numbers, is_dask, is_instance, per_row
+from vebpm_py.data.checks import Policy, as_numbers, is_dask, is_instance, is_sparse, per_row
 from vebpm_py.data.vector import Counts, mapped, snapshot
 from vebpm_py.workers import Workers
 
@@ -27,10 +27,10 @@ def as_counts(x: Numbers) -> Any:
         x = x.to_dask_array(lengths=True)
     if is_dask(x) and np.isnan(x.size):
         raise ValueError("x has chunks of unknown size; call x.compute_chunk_sizes() first")
-    if not (_is_sparse(x) or is_dask(x) or is_on_disk(x)):
+    if not (is_sparse(x) or is_dask(x) or is_on_disk(x)):
         x = as_numbers("x", x)
     elif len(x.shape) == 1 and not (is_dask(x) or isinstance(x, np.memmap)):
-        x = as_numbers("x", x.toarray() if _is_sparse(x) else x[:])
+        x = as_numbers("x", x.toarray() if is_sparse(x) else x[:])
     if len(x.shape) not in (1, 2):
         raise ValueError(f"x must be a vector or a matrix, but has {len(x.shape)} dimensions")
     if 0 in x.shape:
@@ -38,16 +38,12 @@ def as_counts(x: Numbers) -> Any:
     return x
 
 
-def _is_sparse(x: object) -> bool:
-    return is_instance(x, "scipy.sparse", "sparray") or is_instance(x, "scipy.sparse", "spmatrix")
-
-
 def is_on_disk(x: object) -> bool:
     """Return whether x is a memory map, or a dataset of HDF5, Zarr or a backed AnnData."""
     if isinstance(x, np.ndarray):
         # A copy of a memory map keeps the class, but has no file.
         return isinstance(x, np.memmap) and x.filename is not None
-    return type(x).__module__.split(".")[0] in ("h5py", "zarr", "anndata") and not _is_sparse(x)
+    return type(x).__module__.split(".")[0] in ("h5py", "zarr", "anndata") and not is_sparse(x)
 
 
 def _beside(x: Any, s: Numbers, weights: Numbers) -> list[Any]:

@@ -17,6 +17,7 @@ from vebpm_py.data.checks import (
     check_counts,
     check_exposed,
     is_dask,
+    is_sparse,
 )
 from vebpm_py.data.rows import Rows, clean_rows, compress, concatenate
 from vebpm_py.kernels.compress import CELL_WIDTH, add_zeros
@@ -67,7 +68,7 @@ class Band:
     total_rows: int
 
     @cached_property
-    def _zeros(self) -> tuple[NDArray[Any], ...]:
+    def _zeros(self) -> tuple[Floats, Floats, Integers, Integers, Floats, Floats, Integers]:
         """Return what `add_zeros` needs to know about a column with no entries."""
         rows, nodes = concatenate([self.rows]), self.rows.compressed()
         used, node_cells = np.unique(nodes.log_s // CELL_WIDTH, return_inverse=True)
@@ -122,7 +123,7 @@ def read_band(
 
 def as_csc(tile: Any) -> Any:
     """Return a CSC copy with no duplicate entries."""
-    if sparse.issparse(tile):
+    if is_sparse(tile):
         as_numbers("x", np.empty(0, tile.dtype))
         copy = sparse.csc_array(tile.tocsc(copy=True))
         copy.sum_duplicates()
@@ -138,7 +139,7 @@ def as_csc(tile: Any) -> Any:
 
 
 def dense(tile: Any) -> NDArray[Any]:
-    return as_numbers("x", tile.toarray() if sparse.issparse(tile) else tile)
+    return as_numbers("x", tile.toarray() if is_sparse(tile) else tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +154,7 @@ class CountMatrix:
 
     @property
     def in_memory(self) -> bool:
-        return bool(sparse.issparse(self.x))
+        return is_sparse(self.x)
 
     def summarise(self) -> list[Columns]:
         """Check every entry and summarise every column, in one pass."""
@@ -253,7 +254,9 @@ def row_totals(x: Any) -> Any:
 
 
 def _tile_totals(tile: Any) -> Floats:
-    tile = tile.astype(np.float64)
-    values = tile.data if sparse.issparse(tile) else tile
+    tile = (
+        sparse.csr_array(tile, dtype=float, copy=True) if is_sparse(tile) else np.array(tile, float)
+    )
+    values = tile.data if is_sparse(tile) else tile
     values[~((values >= 0) & (values < np.inf))] = 1
     return np.asarray(tile.sum(axis=1)).reshape(-1, 1)

@@ -83,7 +83,7 @@ def fit_variational(
     >>> round(fit.prior.var, 4), round(fit.elbo, 4)
     (1.8444, -18.364)
     >>> fit.posterior.mean[:3].round(3)
-    array([-0.827, -0.078, -0.827])
+    array([-0.85 , -0.075, -0.85 ])
     """
     settings = (
         Policy(nan_policy, allow_fractional),

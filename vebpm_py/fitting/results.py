@@ -210,6 +210,7 @@ def _per_fit(problem: VectorProblem | ColumnsProblem, values: Any) -> Any:
     return frozen(values[0]) if values.ndim > 1 else values.item()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class VariationalFit(Fit):
     """A `Fit` that maximises the ELBO. It has no standard errors, as its var is biased low.
 
@@ -232,6 +233,7 @@ class VariationalFit(Fit):
         return _per_fit(self.problem, self.solution.value)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ExactFit(Fit):
     """A `Fit` that maximises the marginal likelihood.
 
@@ -240,7 +242,7 @@ class ExactFit(Fit):
     >>> import vebpm_py as vb
     >>> fit = vb.fit_exact([0, 1, 0, 3, 12, 2, 0, 7])
     >>> round(fit.standard_error.var, 3), round(fit.overdispersion_test().statistic, 2)
-    (1.712, 20.42)
+    (1.712, 18.56)
     """
 
     exact = True

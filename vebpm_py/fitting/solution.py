@@ -122,9 +122,9 @@ def climb_columns(
     starts = np.full((len(theta), MOST_STARTS, free.size), np.nan)
     if start is not None:
         starts[:, 0] = np.where(free & np.isfinite(start), start, theta)
-    fit_columns(
-        *(bounds, rows.x, rows.log_s, rows.weight, rows.design, scaling, exact, free),
-        *(resolution(np.maximum(top, least_top)), MAX_VAR, effort.tolerance(), starts),
-        *(theta, found.expansion, found.trace, found.status, found.n_iter),
-    )
+    data = bounds, rows.x, rows.log_s, rows.weight, rows.design, scaling
+    rules = resolution(np.maximum(top, least_top)), MAX_VAR, effort.tolerance()
+    outputs = theta, found.expansion, found.trace, found.status, found.n_iter
+    arguments: tuple[Any, ...] = *data, exact, free, *rules, starts, *outputs
+    fit_columns(*arguments)
     return found, starts

@@ -97,7 +97,7 @@ def covariance(solution: Solution, free: Booleans) -> Floats:
     )
     inverse = np.linalg.inv(np.where(sound[:, None, None], information, identity)) * both
     inverse[~sound] = np.nan
-    return solution.basis @ inverse @ solution.basis.transpose(0, 2, 1)  # type: ignore[no-any-return]
+    return solution.basis @ inverse @ solution.basis.transpose(0, 2, 1)
 
 
 def standard_errors(solution: Solution, free: Booleans) -> Floats:

@@ -114,7 +114,7 @@ def _absorb(
         cell, counted = floor(position), _counted(x, log_s, weight, begin)
         fits = counted & (count < bins) & (count == floor(count))
         key = where(fits, count * cells + cell - lowest, spare)
-        place = at_least(gather(slots, key, 0), 0.0)
+        place = at_least(gather(slots, key), 0.0)
         store(scratch, 0, load(weight, begin))
         chebyshev = 2.0 * (position - cell) - 1.0
         for k in range(1, 5):

@@ -10,6 +10,7 @@ from vebpm_py.kernels.lanes import (
     at_least,
     at_most,
     exponent,
+    floor,
     load,
     mantissa,
     polynomial,
@@ -96,3 +97,12 @@ def logarithm(values: Vector, out: OutVector) -> None:
     """Fill the logs of finite values >= 0. NumPy's log is slow without AVX-512."""
     for i in range(0, out.size, WIDTH):
         store(out, i, log_from_zero(load(values, i)))
+
+
+@kernel
+def all_whole(values: Vector) -> bool:
+    """Return whether no value has a fraction, with none of the temporaries that NumPy needs."""
+    for i in range(0, values.size, WIDTH):
+        if any_of(floor(load(values, i)) < load(values, i)):
+            return False
+    return True

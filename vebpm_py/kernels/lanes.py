@@ -229,13 +229,37 @@ def _emit_store(context: Any, builder: Any, signature: Any, values: Any) -> None
 
 def _emit_gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    start = builder.gep(data, [values[2]])
     places = builder.fptosi(values[1], ir.VectorType(_INT32, WIDTH))
     result = _FLOATS(ir.Undefined)
     for lane in map(_INT32, range(WIDTH)):
-        entry = builder.load(builder.gep(start, [builder.extract_element(places, lane)]))
+        entry = builder.load(builder.gep(data, [builder.extract_element(places, lane)]))
         result = builder.insert_element(result, entry, lane)
     return result
+
+
+def _emit_polynomials(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    starts = builder.fptosi(values[1], ir.VectorType(_INT32, WIDTH))
+    x, stride = values[2:4]
+    terms, count = (kind.literal_value for kind in signature.args[4:])
+    kind, results = ir.VectorType(ir.DoubleType(), count), [_FLOATS(ir.Undefined)] * count
+    # Each lane loads its coefficients side by side, which is far cheaper than gathering them.
+    for lane in map(_INT32, range(WIDTH)):
+        start = builder.gep(data, [builder.extract_element(starts, lane)])
+        at, value = _spread(builder, builder.extract_element(x, lane), count), None
+        for power in reversed(range(terms)):
+            address = builder.gep(start, [builder.mul(stride, stride.type(power))])
+            term = builder.load(builder.bitcast(address, kind.as_pointer()), align=8)
+            value = (
+                term
+                if value is None
+                else builder.fadd(builder.fmul(value, at, flags=_FUSE), term, flags=_FUSE)
+            )
+        results = [
+            builder.insert_element(result, builder.extract_element(value, _INT32(k)), lane)
+            for k, result in enumerate(results)
+        ]
+    return context.make_tuple(builder, signature.return_type, results)
 
 
 def _emit_add_products(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -272,8 +296,8 @@ polynomial = intrinsic(lambda context, x, terms: (_LANES(x, terms), _emit_polyno
 load = intrinsic(lambda context, array, start: (_LANES(array, types.intp), _emit_load))
 # store(array, start, lanes): lanes past the end are dropped.
 store = intrinsic(lambda context, array, start, a: (types.void(array, types.intp, a), _emit_store))
-# gather(array, places, offset): the entries at places + offset, which must be inside the array.
-gather = intrinsic(lambda context, array, at, by: (_LANES(array, at, types.intp), _emit_gather))
+# gather(array, places): the entries at those places, which must be inside the array.
+gather = intrinsic(lambda context, array, at: (_LANES(array, at), _emit_gather))
 # add_products(sums, places, columns, n): column k of the (n + 1) x WIDTH array holds a weight and
 # n factors. For each subset of the factors, add the weight times their product to the entry of
 # `sums` whose offset from places[k] has that subset's bits. n is a constant.
@@ -281,5 +305,13 @@ add_products = intrinsic(prefer_literal=True)(
     lambda context, sums, places, columns, n: (
         types.void(sums, places, columns, n),
         _emit_add_products,
+    )
+)
+# polynomials(array, starts, x, stride, terms, count): `count` polynomials in each lane, where the
+# coefficient of x^p in the k-th is array[start + p * stride + k]. The last two are constants.
+polynomials = intrinsic(prefer_literal=True)(
+    lambda context, array, starts, x, stride, terms, count: (
+        types.UniTuple(_LANES, count.literal_value)(array, starts, x, types.intp, terms, count),
+        _emit_polynomials,
     )
 )

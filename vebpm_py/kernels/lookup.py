@@ -3,26 +3,33 @@
 import math
 
 from vebpm_py.kernels.jit import Cube, OutMatrix, OutVector, Vector, inlined, kernel
-from vebpm_py.kernels.lanes import WIDTH, Lanes, any_of, floor, gather, load, spread, store, where
+from vebpm_py.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    any_of,
+    floor,
+    gather,
+    load,
+    polynomials,
+    store,
+    where,
+)
 
 TERMS = 6
 PIECES_PER_UNIT = 16
 
 
 @inlined
-def interpolate(table: Cube, origin: float, curve: int, at: Lanes) -> Lanes:
-    """Return one curve's values, or NaN outside the table, which must have a piece.
+def locate(table: Cube, origin: float, at: Lanes) -> tuple[Lanes, Lanes]:
+    """Return where each point's piece starts, and the point within it: NaN outside the table.
 
-    table[curve, k] holds the coefficients of piece k, lowest power first, in a variable that runs
-    from -1/2 to 1/2.
+    table[piece, power, curve] is a coefficient in a variable that runs from -1/2 to 1/2. There is
+    at least one piece, and an even number of curves.
     """
-    position, pieces = (at - origin) * PIECES_PER_UNIT, table.shape[1]
-    inside = (position >= 0.0) & (position < pieces)
+    position = (at - origin) * PIECES_PER_UNIT
+    inside = (position >= 0.0) & (position < len(table))
     piece = where(inside, floor(position), 0.0)
-    u, start, value = position - piece - 0.5, piece * TERMS, spread(0)
-    for power in range(TERMS - 1, -1, -1):
-        value = value * u + gather(table, start, curve * pieces * TERMS + power)
-    return where(inside, value, math.nan)
+    return piece * (TERMS * table.shape[2]), where(inside, position - piece - 0.5, math.nan)
 
 
 @inlined
@@ -34,12 +41,14 @@ def any_nan(value: Lanes) -> bool:
 def look_up(table: Cube, origin: float, at: Vector, out: OutMatrix) -> bool:
     """Fill a row of values for each curve, and return whether any is NaN."""
     missed = False
-    for curve in range(len(table)):
-        values = out[curve]
+    for curve in range(0, table.shape[2], 2):
+        one, other = out[curve], out[curve + 1]
         for i in range(0, at.size, WIDTH):
-            value = interpolate(table, origin, curve, load(at, i))
-            store(values, i, value)
-            missed |= any_nan(value)
+            start, u = locate(table, origin, load(at, i))
+            first, second = polynomials(table, start + curve, u, table.shape[2], TERMS, 2)
+            store(one, i, first)
+            store(other, i, second)
+            missed |= any_nan(first)
     return missed
 
 
@@ -62,8 +71,8 @@ def look_up_pair(
     missed = False
     for i in range(0, location.size, WIDTH):
         anchor = load(mean, i) + load(var, i) * load(x, i)
-        at = anchor + load(log_s, i)
-        first, second = interpolate(table, origin, 0, at), interpolate(table, origin, 1, at)
+        start, u = locate(table, origin, anchor + load(log_s, i))
+        first, second = polynomials(table, start, u, 2, TERMS, 2)
         store(location, i, anchor + first)
         store(other, i, anchor + second if both_locations else second)
         missed |= any_nan(first)
@@ -74,4 +83,4 @@ def look_up_pair(
 def take(table: Vector, counts: Vector, out: OutVector) -> None:
     """Fill table[counts], for whole counts inside the table."""
     for i in range(0, out.size, WIDTH):
-        store(out, i, gather(table, load(counts, i), 0))
+        store(out, i, gather(table, load(counts, i)))

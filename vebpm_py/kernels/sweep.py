@@ -21,8 +21,18 @@ from vebpm_py.kernels.jit import (
     helper,
     kernel,
 )
-from vebpm_py.kernels.lanes import WIDTH, Lanes, first, load, spread, store, total, where
-from vebpm_py.kernels.lookup import any_nan, interpolate
+from vebpm_py.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    first,
+    load,
+    polynomials,
+    spread,
+    store,
+    total,
+    where,
+)
+from vebpm_py.kernels.lookup import TERMS, any_nan, locate
 from vebpm_py.kernels.quadrature import heat_terms, shape_series
 from vebpm_py.kernels.shape import peak
 
@@ -41,18 +51,12 @@ def _row_terms(x: Lanes, eta: Lanes, var: float, exact: bool, table: Cube, origi
     if not (exact and var > _GAUSSIAN_VAR):
         return elbo_terms(x, eta, spread(var))
     log_lam, gap, height = peak(x, eta, spread(var))
-    log_mass = interpolate(table, origin, 0, log_lam) if table.size else spread(math.nan)
+    log_mass = slope = second = third = fourth = spread(math.nan)
+    if table.size:
+        start, u = locate(table, origin, log_lam)
+        log_mass, slope, second, third, fourth, _ = polynomials(table, start, u, 6, TERMS, 6)
     if any_nan(log_mass):
         log_mass, slope, second, third, fourth = shape_series(log_lam, spread(var))
-    else:
-        slope, second = (
-            interpolate(table, origin, 1, log_lam),
-            interpolate(table, origin, 2, log_lam),
-        )
-        third, fourth = (
-            interpolate(table, origin, 3, log_lam),
-            interpolate(table, origin, 4, log_lam),
-        )
     return heat_terms(height + log_mass, gap + slope, second, third, fourth)
 
 

@@ -25,7 +25,7 @@ class Posterior(Printable, ABC):
     >>> posterior.rate.round(3)
     array([0.678, 1.119, 1.672])
     >>> posterior[1:].sf(0).round(3)  # P(mu > 0)
-    array([0.454, 0.715])
+    array([0.454, 0.713])
     """
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -164,7 +164,8 @@ class DaskPosterior(_Deferred):
         x, *others = arrays
         x = da.broadcast_to(x, np.broadcast_shapes(leading + x.shape, *map(np.shape, others)))
         return [x] + [
-            np.asarray(a).item() if np.size(a) == 1 else _chunked_like(x, a) for a in others
+            np.asarray(a).item() if math.prod(np.shape(a)) == 1 else _chunked_like(x, a)
+            for a in others
         ]
 
     def _ask(self, name: str, *arrays: Floats) -> Numbers:

@@ -11,7 +11,7 @@ from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.exact import ExactPosterior
 from vebpm_py.posterior.inversion import invert
 from vebpm_py.posterior.model import Model
-from vebpm_py.posterior.survival import log_count_tail, survival_terms
+from vebpm_py.posterior.survival import log_at_least, survival_terms
 from vebpm_py.workers import chunks
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -30,12 +30,12 @@ class _AtLeast:
 
     def rate(self) -> Floats:
         var = self.prior_var
-        tilted = log_count_tail(self.x, self.prior_mean + self.log_s + var, floats(var))
-        return np.exp(self.prior_mean + var / 2 + tilted - self.log_marginal)
+        tilted = log_at_least(self.x, self.prior_mean + self.log_s + var, var)
+        return floats(np.exp(self.prior_mean + var / 2 + tilted - self.log_marginal))
 
     def logpdf(self, mu: Floats, rows: Any = slice(None)) -> Floats:
         x, log_lam = np.broadcast_arrays(self.x[rows], np.clip(mu + self.log_s[rows], -1e6, 600))
-        seen = log_count_tail(x.ravel(), log_lam.ravel(), floats(0)).reshape(x.shape)
+        seen = log_at_least(x.ravel(), log_lam.ravel(), 0.0).reshape(x.shape)
         square = (mu - self.prior_mean[rows]) ** 2 / self.prior_var
         prior = -0.5 * (square + np.log(2 * np.pi * self.prior_var))
         return prior + seen - self.log_marginal[rows]  # type: ignore[no-any-return]
@@ -78,9 +78,8 @@ class CensoredPosterior(Posterior):
         """Right for uncensored rows, and for "0 or more", which says nothing."""
         x, log_s, mean, var = self.model[...].arrays
         silent = self.censored & (x == 0)
-        return ExactPosterior(
-            Model(x, np.where(silent, -np.inf, log_s[...]), mean, var, self.model.workers)
-        )
+        log_s = np.where(silent, -np.inf, log_s[...]) if silent.any() else log_s
+        return ExactPosterior(Model(x, log_s, mean, var, self.model.workers))
 
     def _patched(
         self, plain: Numbers, own: Callable[..., Floats], *given: Floats, always: bool = False
@@ -94,13 +93,20 @@ class CensoredPosterior(Posterior):
         every = np.array(
             [np.broadcast_to(a, out.shape)[chosen] for a in (x, log_s, mean, *given)], float
         )
-        distinct, places = np.unique(every, axis=1, return_inverse=True)
+        # With one exposure, rows repeat.
+        distinct, places = (
+            np.unique(every, axis=1, return_inverse=True)
+            if log_s.size == 1
+            else (every, np.arange(every.shape[1]))
+        )
 
         def compute(piece: slice) -> Floats:
             x, log_s, mean, *rest = map(floats, distinct[:, piece])
             return own(_AtLeast(x, log_s, mean, float(var)), *rest)
 
-        found = self.model.workers.map(compute, chunks(distinct.shape[1], 1024))
+        found = self.model.workers.map(
+            compute, chunks(distinct.shape[1], 1 << 14 if not given else 1024)
+        )
         out[chosen] = np.concatenate(found)[places.ravel()]
         return out
 

@@ -96,7 +96,7 @@ class ExactPosterior(Posterior):
 
         def row(x: Floats, log_s: Floats, mean: Floats, var: Floats, out: Floats) -> None:
             _, log_lam, height = apply(joint_peak, x, log_s, mean, var, outputs=3)
-            np.add(height, *log_mass(log_lam, var), out=out)
+            np.add(height, log_mass(log_lam, var)[0], out=out)
 
         return frozen(self.model.map(row)[0])
 

@@ -136,7 +136,7 @@ class MixturePosterior(Posterior):
         return MixturePosterior(self.model[key], self.prior)
 
     def _map(self, compute: Any, *given: Floats, outputs: int = 1) -> list[Floats]:
-        """Fill outputs from ``compute(components, *given)``."""
+        """Fill outputs from ``compute(components, *given)``; pass small quantities as logs."""
         tables = [
             self.model.with_prior(*component).shape_function(
                 lambda *shape: integrals(*shape, *_INTEGRALS)
@@ -144,6 +144,7 @@ class MixturePosterior(Posterior):
             for component in zip(self.prior.means, self.prior.variances, strict=True)
         ]
 
+        @np.errstate(divide="ignore")
         def row(x: Floats, log_s: Floats, _: Floats, __: Floats, *rest: Floats) -> None:
             targets = rest[len(given) :]
             x, *values = (
@@ -153,12 +154,14 @@ class MixturePosterior(Posterior):
             for target, result in zip(targets, found, strict=True):
                 target[:] = result
 
-        return self.model.map(row, *given, outputs=outputs)
+        return self.model.map_by_count(row, *given, outputs=outputs)
 
     @cached_property
     def _summary(self) -> list[Numbers]:
-        found = self._map(lambda parts: (parts.mean, parts.var, parts.log_marginal), outputs=3)
-        return [frozen(values) for values in found]
+        mean, log_var, log_marginal = self._map(
+            lambda parts: (parts.mean, np.log(parts.var), parts.log_marginal), outputs=3
+        )
+        return [frozen(values) for values in (mean, np.exp(log_var), log_marginal)]
 
     @property
     def log_marginal(self) -> Numbers:
@@ -181,13 +184,16 @@ class MixturePosterior(Posterior):
 
     @cached_property
     def _rate(self) -> Numbers:
-        return frozen(self._map(lambda parts: [parts.rate()])[0])
+        return frozen(np.exp(self._map(lambda parts: [np.log(parts.rate())])[0]))
 
     def _logpdf(self, mu: Floats) -> Floats:
         return self._map(lambda parts, at: [parts.logpdf(at, slice(None))], mu)[0]
 
     def _tail(self, mu: Floats, upper: bool) -> Floats:
-        return self._map(lambda parts, at: [parts.tail(at, np.arange(at.size), upper)], mu)[0]
+        (logs,) = self._map(
+            lambda parts, at: [np.log(parts.tail(at, np.arange(at.size), upper))], mu
+        )
+        return np.exp(np.minimum(logs, 0))
 
     def _quantiles(self, *ps: Floats) -> list[Floats]:
         return self._map(lambda parts, *ps: [parts.quantile(p) for p in ps], *ps, outputs=len(ps))

@@ -15,7 +15,7 @@ from vebpm_py.data.vector import snapshot
 from vebpm_py.kernels.gaussian import posterior_mode
 from vebpm_py.kernels.lookup import look_up_pair, take
 from vebpm_py.posterior.rowwise import RowFunction, apply, rowwise, shape_of
-from vebpm_py.posterior.tables import SAMPLE, Table, tabulated
+from vebpm_py.posterior.tables import SAMPLE, Table, tabulated, tabulated_by_count
 from vebpm_py.workers import Workers
 
 ShapeFunction: TypeAlias = Callable[..., Sequence[Floats]]
@@ -98,8 +98,9 @@ class Model:
 
         def read(*arrays: Floats) -> None:
             inputs, (first, second) = arrays[:-2], arrays[-2:]
+            x, log_s, mean, var, *_ = inputs
             if look_up_pair(
-                table.coefficients, table.origin, both_locations, *inputs[:4], first, second
+                table.coefficients, table.origin, both_locations, x, log_s, mean, var, first, second
             ):
                 missed = np.flatnonzero(np.isnan(first))
                 first[missed], second[missed] = apply(
@@ -107,6 +108,23 @@ class Model:
                 )
 
         return self.map(read, *extra, outputs=2)
+
+    def map_by_count(self, function: RowFunction, *extra: Column, outputs: int = 1) -> list[Floats]:
+        """Do `map` for a costly function that is smooth in log s, with tables for common counts."""
+        sample = self._sample((self.mean, *extra))
+        if sample is None or self.log_s.size == 1:
+            return self.map(function, *extra, outputs=outputs)
+        shared = [floats(array).reshape(1) for array in (self.mean, self.var, *extra)]
+
+        def row(x: Floats, log_s: Floats, *out: Floats) -> None:
+            function(x, log_s, *shared, *out)
+
+        read = tabulated_by_count(
+            row, outputs, floats(sample.x), floats(sample.log_s), self._distinct_rows, self.workers
+        )
+        return self.map(
+            lambda x, log_s, *rest: read(x, log_s, *rest[-outputs:]), *extra, outputs=outputs
+        )
 
     @cached_property
     def _top(self) -> int | None:

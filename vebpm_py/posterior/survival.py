@@ -1,41 +1,32 @@
 """The probability of a count of x or more, which censoring and truncation are built on."""
 
-from functools import partial
-
 import numpy as np
 
 from vebpm_py.arrays import Floats, floats
 from vebpm_py.kernels.tails import count_tail
 from vebpm_py.posterior.marginal import marginal_terms
 from vebpm_py.posterior.rowwise import apply
-from vebpm_py.posterior.tables import SAMPLE, tabulated
-
-
-def log_count_tail(x: Floats, eta: Floats, var: Floats, upper: bool = True) -> Floats:
-    """Return log P(X >= x), or log P(X < x), for vectors with x > 0.
-
-    Each count that many rows share gets a table in eta.
-    """
-    x, eta = np.broadcast_arrays(x, eta)
-    if var.size > 1 or x.size < SAMPLE:
-        return _integrated(x, var, upper, eta)[0]
-    out, rare = np.empty(x.size), np.ones(x.size, bool)
-    counts, rows = np.unique(x, return_counts=True)
-    for count in counts[rows >= SAMPLE]:
-        chosen = x == count
-        at = eta[chosen]
-        curve = tabulated(partial(_integrated, floats(count), var, upper), at, at.size)
-        out[chosen], rare[chosen] = curve(at)[0], False
-    out[rare] = _integrated(x[rare], var, upper, eta[rare])[0]
-    return out
+from vebpm_py.posterior.tables import SAMPLE, tabulated_by_count
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _integrated(x: Floats, var: Floats, upper: bool, eta: Floats) -> list[Floats]:
+def fill_log_tail(x: Floats, eta: Floats, var: Floats, out: Floats, upper: bool = True) -> None:
+    """Fill log P(X >= x), or log P(X < x), for x > 0."""
     log_outer, slope = apply(count_tail, x, eta, var, outputs=2)
     log_outer = np.where(eta == -np.inf, -np.inf, np.minimum(log_outer, 0))
     rest = np.where(log_outer > -0.7, np.log(-np.expm1(log_outer)), np.log1p(-np.exp(log_outer)))
-    return [np.where((slope > 0) == upper, log_outer, rest)]
+    out[:] = np.where((slope > 0) == upper, log_outer, rest)
+
+
+def log_at_least(x: Floats, eta: Floats, var: float) -> Floats:
+    """Return log P(X >= x) for vectors with x > 0."""
+    x, eta = np.broadcast_arrays(x, eta)
+
+    def row(x: Floats, eta: Floats, out: Floats) -> None:
+        fill_log_tail(x, eta, floats(var), out)
+
+    stride = max(1, x.size // SAMPLE)
+    return apply(tabulated_by_count(row, 1, x[::stride], eta[::stride], x.size), x, eta)[0]
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -46,7 +37,7 @@ def survival_terms(x: Floats, eta: Floats, var: float) -> Floats:
     derivative follows from those of log p(x).
     """
     log_p, slope, by_var, _, slope_by_var, _ = marginal_terms(x, eta, var)
-    value = log_count_tail(x, eta, floats(var))
+    value = log_at_least(x, eta, var)
     hazard = x * np.exp(log_p - value)
     drift = 0.5 * hazard * slope
     hazard_by_var = hazard * (by_var - drift)

@@ -1,0 +1,88 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import special
+
+import vebpm_py as vb
+from tests.support import DATA, A, assert_close, dataset, slow_log_marginal
+from validation.simulate import counts
+from vebpm_py.fitting.simplex import best_weights
+
+FAMILIES = pytest.mark.parametrize("family", ["scale", "nonparametric"])
+
+
+@FAMILIES
+@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("*.csv")))
+def test_never_below_one_normal(name, family):
+    data = dataset(name)
+    given = {"x": data.x, "s": data.get("s"), "weights": data.get("freq")}
+    fit = vb.fit_mixture(**given, family=family)
+    assert fit.converged
+    assert fit.gap < 1e-5
+    assert fit.loglik >= vb.fit_exact(**given).loglik
+    assert fit.prior.weights.sum() == pytest.approx(1)
+
+
+def test_doctor_visits_gain():
+    fit = vb.fit_mixture(dataset("doctor_visits").x, family="nonparametric")
+    assert fit.loglik - fit.normal.loglik >= 95
+
+
+@FAMILIES
+def test_loglik_and_optimality_on_the_uncompressed_rows(family):
+    rng = np.random.default_rng(0)
+    s = np.exp(rng.normal(0, 0.7, 1500))
+    x = rng.poisson(s * np.exp(rng.normal(size=s.size) * (rng.random(s.size) < 0.4)))
+    fit = vb.fit_mixture(x, s, family=family)
+    prior = fit.prior
+    parts = np.array(
+        [slow_log_marginal(x, s, *part) for part in zip(prior.means, prior.variances, strict=True)]
+    )
+    rows = special.logsumexp(parts, b=prior.weights[:, None], axis=0)
+    assert_close([fit.loglik, fit.trace[-1]], rows.sum(), 1e-9)
+    assert_close(np.exp(parts - rows).mean(axis=1), 1, 1e-6)
+
+
+def test_weights_beat_long_em():
+    likelihood = np.random.default_rng(0).random((12, 200)) ** 3
+    pi = np.full(12, 1 / 12)
+    for _ in range(20_000):
+        pi *= (likelihood / (pi @ likelihood)).mean(axis=1)
+    found = best_weights(likelihood, np.ones(200), 1e-12, 100)
+    assert_close(found.values, pi, 1e-7)
+    early = best_weights(likelihood, np.ones(200), 1e-12, 1)
+    assert early.trace[-1] < found.trace[-1] <= early.trace[-1] + early.gap
+
+
+@FAMILIES
+def test_grids_follow_the_scale_of_s(family):
+    x, s = counts(2000, 1, 1)
+    x[::3] *= 4
+    plain, scaled = (vb.fit_mixture(x, s * factor, family=family) for factor in (1, 1e6))
+    assert_close(scaled.loglik, plain.loglik, 1e-9)
+    assert_close(scaled.posterior.mean + np.log(1e6), plain.posterior.mean, 1e-4)
+
+
+def test_the_point_mass_holds_the_probability_on_neither_side():
+    fit = vb.fit_mixture([5, 4, 6, 5, 3, 5, 7, 4, 60], family="scale")
+    posterior, prior = fit.posterior, fit.prior
+    assert prior.variances[0] == 0
+    spike = prior.weights[0] * vb.PoissonLogNormal(prior.centre, 0).pmf(5)
+    assert 1 - posterior.prob_above[0] - posterior.prob_below[0] == pytest.approx(
+        spike / np.exp(posterior.log_marginal[0])
+    )
+    assert posterior.ppf(0.5)[0] == prior.centre
+    assert_close(posterior.cdf(posterior.ppf(0.999)), 0.999, 1e-10)
+    assert repr(pickle.loads(pickle.dumps(fit))) == repr(fit)
+
+
+@FAMILIES
+def test_edge_cases(family):
+    with pytest.warns(vb.FitWarning, match="no_counts"):
+        assert vb.fit_mixture([0, 0], family=family).posterior.rate.tolist() == [0, 0]
+    assert vb.fit_mixture([5], family=family).posterior.rate == pytest.approx(5)
+    omitted = vb.fit_mixture([*A, np.nan], family=family, nan_policy="omit")
+    assert omitted.posterior.mean[-1] == pytest.approx(omitted.prior.mean)
+    with pytest.raises(ValueError, match="matrix"):
+        vb.fit_mixture(np.ones((3, 2)), family=family)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import vebpm_py as vb
+from tests.support import A, assert_close, dataset
+
+DROP = stats.chi2.ppf(0.9, 1) / 2
+
+
+@pytest.mark.parametrize("x", [A, [2, 3, 3, 4, 3, 3], [0] * 50 + [1, 9]])
+def test_interval_ends_lie_on_the_likelihood_contour(x):
+    fit = vb.fit_exact(x)
+    found = fit.confidence_interval(0.9)
+    for name in ("mean", "var"):
+        low, high = getattr(found, name)
+        assert low <= getattr(fit.prior, name) < high
+        for end in (low, high):
+            drop = fit.loglik - vb.fit_exact(x, **{name: end}).loglik
+            assert drop < DROP if end == 0 else drop == pytest.approx(DROP, abs=1e-7)
+
+
+def test_intervals_of_the_intercept_and_coefficients():
+    data = dataset("us_fatalities")
+    fit = vb.fit_exact(data.x, data.s, covariates=data[["beertax", "income"]])
+    found = fit.confidence_interval(0.9)
+    for end in found.coef[1]:
+        held = vb.fit_exact(data.x, data.s * np.exp(end * data.income), covariates=data.beertax)
+        assert fit.loglik - held.loglik == pytest.approx(DROP, abs=1e-7)
+    held = vb.fit_exact(data.x, data.s, mean=found.mean[0], covariates=data[["beertax", "income"]])
+    assert fit.loglik - held.loglik == pytest.approx(DROP, abs=1e-7)
+
+
+def test_what_does_not_apply_is_nan_and_says_so():
+    fit = vb.fit_exact([2, 3, 3, 4, 3, 3])
+    assert np.isnan(fit.standard_error.var)
+    assert "no standard error" in repr(fit)
+    assert vars(fit.overdispersion_test()) == {"statistic": 0, "pvalue": 1}
+    held = vb.fit_exact(A, var=1)
+    assert np.isnan([held.standard_error.var, *held.confidence_interval().var]).all()
+    with pytest.raises(ValueError, match="held"):
+        held.overdispersion_test()
+
+
+def test_overdispersion_uses_the_boundary_null():
+    fit = vb.fit_exact(A)
+    statistic = 2 * (fit.loglik - stats.poisson.logpmf(A, np.mean(A)).sum())
+    found = fit.overdispersion_test()
+    assert found.statistic == pytest.approx(statistic)
+    assert found.pvalue == pytest.approx(stats.chi2.sf(statistic, 1) / 2)
+    null = vb.fit_exact(np.random.default_rng(0).poisson(4, (1000, 3000))).overdispersion_test()
+    assert 0.035 < np.mean(null.pvalue < 0.05) < 0.06
+
+
+def test_the_profile_peaks_at_each_fit():
+    fit = vb.fit_exact(A)
+    curve = fit.profile()
+    assert curve.var[curve.loglik.argmax()] == fit.prior.var
+    assert_close(curve.elbo.max(), vb.fit_variational(A).elbo, 1e-12)
+    assert_close(fit.profile([0.5]).loglik, vb.fit_exact(A, var=0.5).loglik, 1e-12)

@@ -1,0 +1,1 @@
+"""How good the approximation, the checks and the estimates are."""

@@ -1,0 +1,33 @@
+"""Run ``python -m validation.studies [STUDY ...]``. It prints Markdown and saves figures."""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import vebpm_py as vb
+from validation.studies import approximation, calibration, mixtures, trick
+
+STUDIES = {
+    "panels": approximation.panels,
+    "map": approximation.divergence_map,
+    "bias": approximation.bias_map,
+    "trick": trick.bias_and_variance,
+    "rules": trick.against_quadrature,
+    "alarms": calibration.false_alarms,
+    "coverage": calibration.coverage,
+    "mixtures": mixtures.errors,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}; default all")
+    parser.add_argument(
+        "--figures", type=Path, default=Path(__file__).parents[2] / "docs" / "figures"
+    )
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", vb.FitWarning)
+    for name in options.studies or STUDIES:
+        print(f"\n### {name}\n", flush=True)
+        figure = STUDIES[name]()
+        if figure:
+            figure.savefig(options.figures / f"{name}.png", dpi=90, metadata={"Software": None})
