@@ -109,7 +109,10 @@ def _fit_genes(
     except BadValueError as error:
         if error.argument != "x" or error.value != error.value:
             raise
-        reason = f"is not a raw count. If the data is log-normalised or scaled, name the layer of counts with layer=; {layers}"
+        reason = (
+            "is not a raw count. If the data is log-normalised or scaled, name the layer of "
+            f"counts with layer=; {layers}"
+        )
         raise BadValueError("x", error.position, error.value, reason) from None
     return result.with_column_names(adata.var_names)
 

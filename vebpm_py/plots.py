@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vebpm_py.checking.checker import both_fits
 from vebpm_py.checking.divergence import divergences
 from vebpm_py.checking.goodness import GoodnessOfFit
 from vebpm_py.checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
 from vebpm_py.fitting.mixture import MixtureFit
+from vebpm_py.fitting.normal import both_fits
 from vebpm_py.fitting.results import ExactFit, Fit
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.gaussian import GaussianPosterior

@@ -127,6 +127,7 @@ def test_help_does_not_import_numba():
 def test_without_the_extra_it_says_what_to_install():
     result = python(
         "-c",
-        "import sys, runpy; sys.modules['typer'] = None; runpy.run_module('vebpm_py', run_name='__main__')",
+        "import sys, runpy; sys.modules['typer'] = None; "
+        "runpy.run_module('vebpm_py', run_name='__main__')",
     )
     assert (result.returncode, '".[cli]"' in result.stderr) == (1, True)

@@ -46,8 +46,8 @@ def matrix(options: Namespace) -> None:
         seconds, own = best(lambda a=(x, s): vb.fit_exact(*a), 2), x.data.nbytes + x.indices.nbytes
         peak = peak_bytes(lambda a=(x, s): vb.fit_exact(*a))
         print(
-            f"| {cells:,} x 20,000 | {x.nnz:,} ({x.nnz / cells / 20_000:.1%}) | {duration(seconds)} | "
-            f"{1e9 * seconds / x.nnz:.0f} ns | {peak / own:.2f} |",
+            f"| {cells:,} x 20,000 | {x.nnz:,} ({x.nnz / cells / 20_000:.1%}) | "
+            f"{duration(seconds)} | {1e9 * seconds / x.nnz:.0f} ns | {peak / own:.2f} |",
             flush=True,
         )
 
@@ -85,7 +85,8 @@ def cluster(options: Namespace) -> None:
         vb.fit_exact(x[: 4 * size], s[: 4 * size])
         summed = best(lambda: dask.compute(x.sum(), s.sum()), 2, budget=60)
         print(
-            f"Dask produces and sums the chunks in {duration(summed)}; 3 floors are {duration(three_floors)}."
+            f"Dask produces and sums the chunks in {duration(summed)}; "
+            f"3 floors are {duration(three_floors)}."
         )
         header()
         seconds = best(lambda: vb.fit_exact(x, s), 2, budget=60)
@@ -104,6 +105,4 @@ def cluster(options: Namespace) -> None:
             1,
         )
     summary = vb.fit_exact(*counts(10**7, 0, 1, seed=options.seed)).problem.summary
-    print(
-        f"\nThe summary of a chunk of 10^7 ordinary rows is {len(pickle.dumps(summary)) / 1e3:.0f} kB."
-    )
+    print(f"\nThe summary of 10^7 ordinary rows is {len(pickle.dumps(summary)) / 1e3:.0f} kB.")

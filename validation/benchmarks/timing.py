@@ -39,7 +39,7 @@ def peak_bytes(job: Callable[[], object]) -> int:
 
 
 def with_moments(fit: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], object]:
-    """Return the job that is timed: the public call, and reading the posterior mean and variance."""
+    """Return the job that is timed: the public call, then the posterior mean and variance."""
 
     def job() -> object:
         posterior = fit(*args, **options).posterior

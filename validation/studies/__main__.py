@@ -9,6 +9,7 @@ from validation.studies import approximation, calibration, mixtures, trick
 
 STUDIES = {
     "panels": approximation.panels,
+    "report": approximation.report,
     "map": approximation.divergence_map,
     "bias": approximation.bias_map,
     "trick": trick.bias_and_variance,

@@ -1,5 +1,6 @@
 """The Gaussian q against the exact posterior, with Laplace's approximation beside it."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,27 @@ def panels() -> Figure:
     plots.profile(fit, ax=bottom.subplots()).set_title("n = 1,000 from N(0, 1), mean held at 0")
     found = vb.divergences(q, p)
     print(
-        f"Overlap {found.overlap.min():.3f} to {found.overlap.max():.3f}; KL at most {found.kl_qp.max():.4f}."
+        f"Overlap {found.overlap.min():.3f} to {found.overlap.max():.3f}; "
+        f"KL at most {found.kl_qp.max():.4f}."
     )
     print(
-        f"var: exact {fit.prior.var:.3f}, variational {vb.fit_variational(x, mean=0).prior.var:.3f}."
+        f"var: exact {fit.prior.var:.3f}, "
+        f"variational {vb.fit_variational(x, mean=0).prior.var:.3f}."
     )
     return figure
+
+
+def report() -> Figure:
+    """The checker's report on the doctor visits, which the README shows."""
+    x = np.loadtxt(
+        Path(__file__).parents[1] / "data" / "doctor_visits.csv",
+        delimiter=",",
+        skiprows=1,
+        usecols=0,
+    )
+    found = vb.check(vb.fit_variational(x), rng=0)
+    print(found.verdict)
+    return plots.report(found, figure=Figure(figsize=(10, 7), layout="constrained"))
 
 
 def divergence_map() -> Figure:
@@ -118,7 +134,7 @@ def bias_map() -> Figure:
     for ax, name, ratio in zip(
         figure.subplots(1, 3), ("variational", "exact", "Laplace"), ratios, strict=True
     ):
-        ax.imshow(ratio, cmap="RdBu_r", norm=LogNorm(0.4, 2.5))
+        ax.imshow(ratio, aspect="auto", cmap="RdBu_r", norm=LogNorm(0.4, 2.5))
         for (i, j), value in np.ndenumerate(ratio):
             ax.text(
                 j,

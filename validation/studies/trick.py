@@ -30,7 +30,8 @@ def bias_and_variance() -> Figure:
     bias.set(xlabel="sd of one draw", ylabel="mean estimate / exp(theta)")
     bias.legend(frameon=False)
     print(
-        f"At sd 3 the naive estimate is {naive[-1]:.2f} times the truth; the trick is within {np.max(np.abs(np.subtract(trick, 1))):.1%} at every sd."
+        f"At sd 3 the naive estimate is {naive[-1]:.2f} times the truth; "
+        f"the trick is within {np.max(np.abs(np.subtract(trick, 1))):.1%} at every sd."
     )
 
     errors = []
@@ -46,7 +47,8 @@ def bias_and_variance() -> Figure:
     spread.set(xlabel="c - (theta - lam)", ylabel="variance: measured (dots), predicted (lines)")
     spread.legend(frameon=False)
     print(
-        f"Measured against predicted variance: median error {np.median(errors):.1%}, largest {max(errors):.1%}."
+        f"Measured against predicted variance: "
+        f"median error {np.median(errors):.1%}, largest {max(errors):.1%}."
     )
     return figure
 

@@ -8,6 +8,7 @@ from vebpm_py.checking.pairs import paired
 from vebpm_py.checking.path import poisson_trick_kl
 from vebpm_py.checking.reports import SPREAD, ColumnsReport, Report
 from vebpm_py.data.vector import Counts
+from vebpm_py.fitting.normal import both_fits
 from vebpm_py.fitting.results import ExactFit, Fit, VariationalFit
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.posterior.base import Posterior
@@ -65,20 +66,6 @@ def check(
     worst = _check_vector(first, exact.column(ranking[0]), first.posterior, generator)
     kl = np.maximum(at_variational - variational.elbo, 0)
     return ColumnsReport(variational, exact, frozen(loss), frozen(kl), frozen(ranking), worst)
-
-
-def both_fits(fit: Fit) -> tuple[VariationalFit, ExactFit]:
-    """Return the variational and the exact fit of the same data, one of which is given."""
-    if not isinstance(fit, Fit):
-        raise TypeError(
-            f"expected the result of fit_variational or fit_exact, got {type(fit).__name__}"
-        )
-    if isinstance(fit.problem, VectorProblem) and fit.problem.tails.rows:
-        raise ValueError("zero_truncated and censored fits have no variational counterpart")
-    variational = (
-        fit if isinstance(fit, VariationalFit) else VariationalFit.solve(fit.problem, fit.held)
-    )
-    return variational, fit if isinstance(fit, ExactFit) else ExactFit.solve(fit.problem, fit.held)
 
 
 def _compared(fit: Fit, q: Posterior) -> tuple[range, GaussianPosterior, ExactPosterior, Floats]:
@@ -155,7 +142,7 @@ def _check_vector(
 
 
 def _largest(values: Floats) -> Integers:
-    """Return the positions of the largest distinct values of 0 or more, without sorting them all."""
+    """Return where the largest distinct values of 0 or more are, without sorting them all."""
     starts = np.arange(0, values.size, _SAMPLE)
     blocks = np.unique(np.maximum.reduceat(values, starts), return_index=True)[1][-_WORST:]
     places = np.concatenate(

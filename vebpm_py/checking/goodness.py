@@ -4,6 +4,7 @@ import math
 import textwrap
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ class GoodnessOfFit(Printable):
     def labels(self) -> list[str]:
         """The counts in each bin, as text."""
         firsts = self.counts.astype(int).tolist()
-        ends = zip(firsts, firsts[1:], strict=False)
+        ends = pairwise(firsts)
         return [str(a) if b == a + 1 else f"{a}-{b - 1}" for a, b in ends] + [f"{firsts[-1]}+"]
 
     @property
@@ -142,8 +143,9 @@ class GoodnessOfFit(Printable):
         rows = [(label, f"{seen:,.10g}", f"{expected:,.1f}") for label, seen, expected in bins]
         return (
             f"Goodness of fit\n{table([('count', 'observed', 'expected'), *rows])}\n"
-            f"  loglik {number(self.loglik, 2)}, AIC {number(self.aic, 2)}, BIC {number(self.bic, 2)}, "
-            f"{self.n_parameters} parameters\n{textwrap.fill(self.verdict, 88)}"
+            f"  loglik {number(self.loglik, 2)}, AIC {number(self.aic, 2)}, "
+            f"BIC {number(self.bic, 2)}, {self.n_parameters} parameters\n"
+            f"{textwrap.fill(self.verdict, 88)}"
         )
 
 

@@ -23,7 +23,8 @@ NEGLIGIBLE_ERRORS = 0.25
 
 _ADVICE = {
     "good": "The variational fit can be used as it is.",
-    "fair": "It will do for ranking rows and for rough intervals. Use fit_exact to report the prior or tail probabilities.",
+    "fair": "It will do for ranking rows and for rough intervals. "
+    "Use fit_exact to report the prior or tail probabilities.",
     "poor": "Do not rely on it. Use fit_exact, which is nearly as fast.",
 }
 
@@ -134,7 +135,8 @@ class Report(_Comparison):
         )
         return (
             f"The approximation is {self.grade}: q overlaps the exact posterior by at least "
-            f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and var {var}. {_ADVICE[self.grade]}{caveat}"
+            f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and var {var}. "
+            f"{_ADVICE[self.grade]}{caveat}"
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -192,7 +194,8 @@ class Report(_Comparison):
                 table([("over observations", *SPREAD), *spread]),
                 table([("worst rows", "x", "KL", "overlap"), *self._worst()]),
                 table(prior),
-                f"  The Poisson trick {agreement} with quadrature on {self.trick_rows.size} rows, the worst included.",
+                f"  The Poisson trick {agreement} with quadrature on {self.trick_rows.size} of the "
+                "rows, the worst included.",
                 textwrap.fill(self.verdict, 88),
             ]
         )
@@ -237,7 +240,8 @@ class ColumnsReport(_Comparison):
             return self.worst.verdict
         good, fair, poor = (np.count_nonzero(self.grade == grade) for grade in _ADVICE)
         advice = "Use fit_exact for the variances." if fair or poor else _ADVICE["good"]
-        return f"The variational var is good in {good:,} columns, fair in {fair:,} and poor in {poor:,}. {advice}"
+        tally = f"good in {good:,} columns, fair in {fair:,} and poor in {poor:,}"
+        return f"The variational var is {tally}. {advice}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return an array for each finding, with the worst column first."""

@@ -25,16 +25,19 @@ _FLAGS = {
     "0": 0,
     "0.0": 0,
 }
-_TOTAL = r"(?i)^\W*((grand|sub|overall)\W?)?(total\w{0,2}|sum|summe|gesamt|all)(\W*$|\s*[(:]| (of|for|all)\b)"
+_TOTAL = (
+    r"(?i)^\W*((grand|sub|overall)\W?)?(total\w{0,2}|sum|summe|gesamt|all)"
+    r"(\W*$|\s*[(:]| (of|for|all)\b)"
+)
 # Reads as a thousand or more with one decimal mark, and as a fraction with the other.
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_GROUPING = r"[\s'’]"  # noqa: RUF001
+_GROUPING = r"[\s'’]"
 _SCANNED_FOR_TOTALS = 10**6
 
 
 def _spelling(decimal: str, group: str) -> str:
     digits = (
-        rf"(\d*|[1-9]\d{{0,2}}([{group}\s'’]\d{{3}})+|[1-9]\d?([{group}]\d{{2}})+[{group}]\d{{3}})"  # noqa: RUF001
+        rf"(\d*|[1-9]\d{{0,2}}([{group}\s'’]\d{{3}})+|[1-9]\d?([{group}]\d{{2}})+[{group}]\d{{3}})"
     )
     return rf"^[-+]?{digits}([{decimal}]\d*)?([eE][-+]?\d+)?$"
 
@@ -104,7 +107,7 @@ class Cells:
 
     def _parsed(self, name: str) -> tuple[pl.Series, pl.Series]:
         text, mark = self.text(name), self._mark or Decimal.POINT
-        digits = text.str.replace("−", "-", literal=True)  # noqa: RUF001
+        digits = text.str.replace("−", "-", literal=True)
         sound = digits.str.contains(_SPELLINGS[mark])
         digits = digits.str.replace_all(
             f"{_GROUPING}|[{',' if mark == Decimal.POINT else '.'}]", ""
@@ -122,7 +125,7 @@ class Cells:
         values, bad = self._parsed(name)
         self._refuse(name, bad, "is not a number")
         if self._mark is None:
-            reason = "could be a thousand or more, or a fraction; pass --decimal point or --decimal comma"
+            reason = "could be thousands or a fraction; pass --decimal point or --decimal comma"
             self._refuse(name, self.text(name).str.contains(_TWO_WAYS), reason)
         return values.to_numpy()
 
@@ -132,7 +135,7 @@ class Cells:
             return self.numbers(name)
         if self.table.column(name).dtype != pl.String:
             return self.category(name)
-        values, bad = self._parsed(name)
+        bad = self._parsed(name)[1]
         return (
             self.category(name) if 2 * bad.sum() > self.text(name).count() else self.numbers(name)
         )
@@ -178,7 +181,8 @@ class Cells:
     @staticmethod
     def _ask_about(row: int, reason: str) -> NoReturn:
         raise ValueError(
-            f"row {row} {reason}, so it looks like a total; pass --totals drop, or --totals keep if it is data"
+            f"row {row} {reason}, so it looks like a total; "
+            "pass --totals drop, or --totals keep if it is data"
         )
 
     def _ends_with_sum(self) -> bool:

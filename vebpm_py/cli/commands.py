@@ -1,5 +1,7 @@
 """Carrying out `vebpm fit` and `vebpm check`."""
 
+from __future__ import annotations
+
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,12 +12,15 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-import vebpm_py as vb
-from vebpm_py.checking.checker import both_fits
+import vebpm_py as vb  # Its first use loads every module, which a plain fit does not need.
 from vebpm_py.cli.datasets import Dataset
 from vebpm_py.cli.output import as_json, staging, write_rows
 from vebpm_py.cli.request import Request
+from vebpm_py.data.checks import BadValueError
 from vebpm_py.display import table
+from vebpm_py.fitting.normal import both_fits, fit_exact
+from vebpm_py.fitting.results import ExactFit, VariationalFit
+from vebpm_py.fitting.status import FitWarning
 
 _AS_FLAGS = {
     'nan_policy="omit"': "--omit-missing",
@@ -46,8 +51,8 @@ def _options(request: Request) -> dict[str, Any]:
     }
 
 
-def _exact_fit(request: Request, data: Dataset) -> vb.ExactFit:
-    return vb.fit_exact(
+def _exact_fit(request: Request, data: Dataset) -> ExactFit:
+    return fit_exact(
         **data.arguments,
         mean=request.mean,
         var=request.var,
@@ -70,7 +75,7 @@ def _check(request: Request, data: Dataset, _: Any) -> tuple[dict[str, Any], str
     return found, repr(report), figure
 
 
-def _labelled(fit: vb.ExactFit, data: Dataset) -> vb.ExactFit:
+def _labelled(fit: ExactFit, data: Dataset) -> ExactFit:
     return fit.with_column_names(data.carried()[0][1].to_list()) if len(fit.shape) == 2 else fit
 
 
@@ -104,7 +109,7 @@ def _fit(request: Request, data: Dataset, stage: Any) -> tuple[dict[str, Any], s
 
 
 def _results(
-    exact: vb.ExactFit, variational: vb.VariationalFit | None, mixture: vb.MixtureFit | None
+    exact: ExactFit, variational: VariationalFit | None, mixture: vb.MixtureFit | None
 ) -> dict[str, Any]:
     if variational and len(exact.shape) == 2:
         return exact.to_dict() | {
@@ -124,7 +129,7 @@ def _results(
     return columns
 
 
-def _side_by_side(exact: vb.ExactFit, variational: vb.VariationalFit | None) -> str:
+def _side_by_side(exact: ExactFit, variational: VariationalFit | None) -> str:
     errors = exact.standard_error
     columns: list[list[Any]] = [
         [
@@ -172,10 +177,10 @@ def _figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _fit_figure(fit: vb.ExactFit | vb.MixtureFit) -> Any:
+def _fit_figure(fit: ExactFit | vb.MixtureFit) -> Any:
     from vebpm_py import plots
 
-    if isinstance(fit, vb.ExactFit) and len(fit.shape) == 2:
+    if isinstance(fit, ExactFit) and len(fit.shape) == 2:
         return plots.variances(fit, ax=_figure(7, 5).subplots()).figure
     figure = _figure(11, 4.5)
     left, right = figure.subplots(1, 2)
@@ -189,7 +194,7 @@ def _in_the_files_terms(data: Dataset, request: Request) -> Iterator[None]:
     """Restate a bad value by its row and column, and keywords by their flags."""
     try:
         yield
-    except vb.BadValueError as error:
+    except BadValueError as error:
         reason = error.reason
         for keyword, flag in _AS_FLAGS.items():
             reason = reason.replace(keyword, flag)
@@ -223,7 +228,7 @@ def _notices() -> Iterator[None]:
         event.install_listener("numba:compile", _CompileNotice()),
         warnings.catch_warnings(record=True) as caught,
     ):
-        warnings.simplefilter("always", vb.FitWarning)
+        warnings.simplefilter("always", FitWarning)
         yield
     for warning in caught:
         print(f"vebpm: warning: {warning.message}", file=sys.stderr)

@@ -98,10 +98,11 @@ def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
         key = "X" if request.layer is None else f"layers/{request.layer}"
         if key not in file or "obs" not in file or "var" not in file:
             raise ValueError(
-                f"{request.file} has no AnnData matrix {key}; its layers are {list(file.get('layers', []))}"
+                f"{request.file} has no AnnData matrix {key}; "
+                f"its layers are {list(file.get('layers', []))}"
             )
         stored = file[key]
-        cells, genes = stored.attrs["shape"] if "shape" in stored.attrs else stored.shape
+        cells, genes = stored.shape if isinstance(stored, h5py.Dataset) else stored.attrs["shape"]
         check_size("cells", cells, MAX_ROWS // 10)
         check_size("genes", genes, MAX_GENES)
         check_size(

@@ -1,4 +1,4 @@
-"""The mergeable summary of a vector: compressed rows, and a sample of chunks that do not compress."""
+"""The mergeable summary of a vector: compressed rows, and a sample of what does not compress."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

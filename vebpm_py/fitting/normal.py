@@ -149,6 +149,20 @@ def fit_exact(
     return _fit(ExactFit, problem, mean, var, start)
 
 
+def both_fits(fit: Fit) -> tuple[VariationalFit, ExactFit]:
+    """Return the variational and the exact fit of the same data, one of which is given."""
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"expected the result of fit_variational or fit_exact, got {type(fit).__name__}"
+        )
+    if isinstance(fit.problem, VectorProblem) and fit.problem.tails.rows:
+        raise ValueError("zero_truncated and censored fits have no variational counterpart")
+    variational = (
+        fit if isinstance(fit, VariationalFit) else VariationalFit.solve(fit.problem, fit.held)
+    )
+    return variational, fit if isinstance(fit, ExactFit) else ExactFit.solve(fit.problem, fit.held)
+
+
 def read_problem(
     x: Numbers,
     s: Numbers,

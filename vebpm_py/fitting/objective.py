@@ -56,7 +56,9 @@ class Objective:
 
 
 def _eta(rows: Rows, scaling: Floats, theta: Floats) -> Floats:
-    effect = (rows.design - scaling[0]) @ (theta[1:-1] * scaling[1]) if rows.design.size else 0
+    effect = 0
+    if rows.design.size:  # Not by BLAS, whose threads would go on spinning through the sweep.
+        effect = np.einsum("ij,j->i", rows.design - scaling[0], theta[1:-1] * scaling[1])
     return theta[0] + rows.log_s + effect  # type: ignore[no-any-return]
 
 

@@ -79,7 +79,8 @@ class Unseen(Printable):
         observed, unseen, total, low, high = (
             number(v, 0) for v in (self.observed, self.unseen, self.total, *self.interval)
         )
-        return f"{observed} observed + {unseen} unseen = {total} in all ({100 * self.level:g}% interval {low} to {high})"
+        interval = f"{100 * self.level:g}% interval {low} to {high}"
+        return f"{observed} observed + {unseen} unseen = {total} in all ({interval})"
 
 
 def normal_quantile(level: float) -> float:

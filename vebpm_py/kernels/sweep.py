@@ -73,7 +73,8 @@ def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
     """Fill the expansion at theta.
 
     Covariate j is (design[:, j] - scaling[0, j]) * scaling[1, j]. If `given` has any columns,
-    its six rows are the rows' terms and x is not used. `table` is of `shape_series`, and may be empty.
+    its six rows are the rows' terms and x is not used.
+    `table` is of `shape_series`, and may be empty.
     """
     x, log_s, weight, design, scaling, given, exact, table, origin = rows
     last = theta.size

@@ -78,7 +78,7 @@ def _answer(posterior: Posterior, name: str, arrays: tuple[Floats, ...]) -> Numb
 
 
 class MatrixPosterior(_Deferred):
-    """The posterior of a matrix. Index it, as in ``posterior[:, 3]``, to compute just that block."""
+    """The posterior of a matrix. Index it, as in ``posterior[:, 3]``, to compute one block."""
 
     _parts: tuple[Kind, "CountMatrix", Floats, Floats, Floats]
 

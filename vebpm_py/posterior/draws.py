@@ -11,7 +11,7 @@ from vebpm_py.posterior.rowwise import RowFunction, apply
 def until_accepted(
     propose: RowFunction, inputs: Sequence[Floats], size: int, rng: np.random.Generator
 ) -> Floats:
-    """Return `size` draws from ``propose(*inputs, uniform, uniform, out)``, which rejects by NaN."""
+    """Return draws from ``propose(*inputs, uniform, uniform, out)``, which rejects by NaN."""
     draws, pending = np.full(size, np.nan), np.arange(size)
     # Three in four proposals are accepted, so what is left after this has NaN among its inputs.
     for _ in range(64):
