@@ -46,7 +46,14 @@ def test_tables_as_people_save_them(vebpm, content):
 
 
 @pytest.mark.parametrize(
-    "content", [COLUMN, f"number of visits\n{COLUMN}", f"A title\n\nx\n{COLUMN}\n"]
+    "content",
+    [
+        COLUMN,
+        f"number of visits\n{COLUMN}",
+        f"A title\n\nx\n{COLUMN}\n",
+        COLUMN.replace("\n", "  \n"),
+        f"x\n{COLUMN}".replace("\n", ",\n"),
+    ],
 )
 def test_one_column_needs_no_flag(vebpm, content):
     assert vebpm.json("fit", "-", input=content)["exact"]["loglik"] == vb.fit_exact(A).loglik
@@ -128,6 +135,20 @@ def test_a_bad_value_deep_in_a_file(vebpm, last, message):
     assert message in vebpm.error(
         "fit", vebpm.file("Title\nx,s\n" + "1,2\n" * 30_000 + last), *FLAGS
     )
+
+
+@pytest.mark.parametrize("start", ["#DIV/0!\n", "x\n#REF!\n", "x\nabout 3\n", "x\n<5\n"])
+def test_a_spoilt_first_value_is_not_taken_for_a_header(vebpm, start):
+    assert "is not a number" in vebpm.error("fit", vebpm.file(start + COLUMN))
+
+
+def test_levels_spelt_almost_alike(vebpm):
+    path = vebpm.file("x,g\n1,al\n5,AL\n2,b\n9, b\n")
+    arguments = "fit", path, "--counts", "x", "--covariate", "g"
+    assert re.search("row 3, column 'g': 'AL'.*--spellings", vebpm.error(*arguments))
+    for choice, expected in (("merge", {"coef_g[b]"}), ("keep", {"coef_g[al]", "coef_g[b]"})):
+        found = vebpm.json(*arguments, "--spellings", choice)["exact"]
+        assert {name for name in found if name.startswith("coef")} == expected
 
 
 def test_declared_sizes_over_the_limit(vebpm):

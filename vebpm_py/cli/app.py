@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from vebpm_py import __version__
-from vebpm_py.cli.request import Axis, Decimal, Family, Request, Totals
+from vebpm_py.cli.request import Axis, Decimal, Family, Request, Spellings, Totals
 
 app = typer.Typer(
     add_completion=False,
@@ -53,6 +53,10 @@ DecimalMark = Annotated[
 ]
 TotalRows = Annotated[
     Totals | None, typer.Option(help="What to do with rows that look like totals.")
+]
+LevelSpellings = Annotated[
+    Spellings | None,
+    typer.Option(help="What to do with levels that differ only in case or a full stop."),
 ]
 Layer = Annotated[
     str | None, typer.Option(help="The layer of an .h5ad file that holds raw counts.")
@@ -110,6 +114,7 @@ def fit(
     no_header: NoHeader = False,
     decimal: DecimalMark = None,
     totals: TotalRows = None,
+    spellings: LevelSpellings = None,
     layer: Layer = None,
     genes_in: GenesIn = None,
     threads: Threads = None,
@@ -136,6 +141,7 @@ def check(
     no_header: NoHeader = False,
     decimal: DecimalMark = None,
     totals: TotalRows = None,
+    spellings: LevelSpellings = None,
     layer: Layer = None,
     genes_in: GenesIn = None,
     threads: Threads = None,

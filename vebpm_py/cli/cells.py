@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from vebpm_py.cli.layout import MISSING
-from vebpm_py.cli.request import Decimal, Totals
+from vebpm_py.cli.request import Decimal, Spellings, Totals
 from vebpm_py.cli.tables import ROW, Table, position
 
 _FLAGS = {
@@ -35,14 +35,14 @@ _GROUPING = r"[\s'’]"
 _SCANNED_FOR_TOTALS = 10**6
 
 
-def _spelling(decimal: str, group: str) -> str:
+def _number_pattern(decimal: str, group: str) -> str:
     digits = (
         rf"(\d*|[1-9]\d{{0,2}}([{group}\s'’]\d{{3}})+|[1-9]\d?([{group}]\d{{2}})+[{group}]\d{{3}})"
     )
     return rf"^[-+]?{digits}([{decimal}]\d*)?([eE][-+]?\d+)?$"
 
 
-_SPELLINGS = {Decimal.POINT: _spelling(".", ","), Decimal.COMMA: _spelling(",", ".")}
+_NUMBERS = {Decimal.POINT: _number_pattern(".", ","), Decimal.COMMA: _number_pattern(",", ".")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,7 @@ class Cells:
 
     table: Table
     decimal: Decimal | None
+    spellings: Spellings | None
     numeric: tuple[str, ...]
     """The columns in use, which together show the file's decimal mark."""
 
@@ -83,10 +84,21 @@ class Cells:
 
     def category(self, name: str) -> pl.Series:
         """Return levels as text. "None" is a level, as in a dose."""
-        column = self.table.column(name).cast(pl.String).str.strip_chars()
-        return column.set(
-            self.text(name).is_null() & (column.str.to_lowercase() != "none").fill_null(True), None
-        )
+        column = self.table.column(name).cast(pl.String).str.normalize("NFKC")
+        column = column.str.replace_all(r"\s+", " ").str.strip_chars()
+        is_level = self.text(name).is_not_null() | (column.str.to_lowercase() == "none")
+        column = column.set(~is_level.fill_null(False), None)
+        if self.spellings == Spellings.KEEP:
+            return column
+        # "al" and "AL" are one state, but "Aa" and "AA" are two genotypes.
+        key = pl.first().str.to_lowercase().str.strip_chars_end(".")
+        merged = column.to_frame().select(pl.first().first().over(key)).to_series()
+        if self.spellings is None:
+            reason = (
+                "is spelt almost like an earlier level; pass --spellings merge or --spellings keep"
+            )
+            self._refuse(name, merged != column, reason)
+        return merged
 
     @cached_property
     def _mark(self) -> Decimal | None:
@@ -98,7 +110,7 @@ class Cells:
                 return Decimal.POINT
             if self.table.column(name).dtype == pl.String:
                 point, comma = (
-                    self.text(name).str.contains(pattern) for pattern in _SPELLINGS.values()
+                    self.text(name).str.contains(pattern) for pattern in _NUMBERS.values()
                 )
                 only = [(point & ~comma).sum(), (comma & ~point).sum()]
                 if any(only):
@@ -108,7 +120,7 @@ class Cells:
     def _parsed(self, name: str) -> tuple[pl.Series, pl.Series]:
         text, mark = self.text(name), self._mark or Decimal.POINT
         digits = text.str.replace("−", "-", literal=True)
-        sound = digits.str.contains(_SPELLINGS[mark])
+        sound = digits.str.contains(_NUMBERS[mark])
         digits = digits.str.replace_all(
             f"{_GROUPING}|[{',' if mark == Decimal.POINT else '.'}]", ""
         )

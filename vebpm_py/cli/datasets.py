@@ -49,7 +49,7 @@ def read_column(request: Request) -> Dataset:
         for names in (request.covariate, request.category)
     )
     cells = (
-        Cells(table, request.decimal, (*used.values(), *measured))
+        Cells(table, request.decimal, request.spellings, (*used.values(), *measured))
         .without_blank_rows()
         .without_totals(request.totals)
     )

@@ -9,7 +9,16 @@ from vebpm_py.cli.datasets import Carried, Dataset
 from vebpm_py.cli.request import MAX_ENTRIES, MAX_GENES, MAX_ROWS, Axis, Request, check_size
 from vebpm_py.cli.tables import position
 
-_TABLE_ONLY = "counts", "no_header", "decimal", "totals", "zero_truncated", "censored", "mixture"
+_TABLE_ONLY = (
+    "counts",
+    "no_header",
+    "decimal",
+    "totals",
+    "spellings",
+    "zero_truncated",
+    "censored",
+    "mixture",
+)
 
 
 def holds_genes(path: Path) -> bool:

@@ -13,6 +13,8 @@ _NO_SEPARATOR = "\x1f"
 _VALUE = re.compile(
     r"[-+−<>(~$€£]*\s?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?.?|[-+]?inf(inity)?", re.IGNORECASE
 )
+_ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]$|\W+$")
+_HAS_NUMBER = re.compile(r"\b\d")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class _Split:
 
 
 def _split(lines: Iterable[str], separator: str) -> _Split:
+    if separator == " ":
+        lines = map(str.rstrip, lines)
     reader, records, ends = csv.reader(lines, delimiter=separator), [], []
     for record in reader:
         records.append(record)
@@ -95,6 +99,11 @@ def _with_header(split: _Split, header: int) -> Layout:
             "pass --no-header and give columns by position, as in --counts 1; if it is one column "
             "whose commas are inside numbers, pass --no-header alone"
         )
+    # A separator at the end of every line makes no further column.
+    while not names[-1] and not any(
+        "".join(row[len(names) - 1 :]).strip() for row in split.records[header:]
+    ):
+        names.pop()
     return split.below(header, names)
 
 
@@ -119,6 +128,12 @@ def _bare_column(single: _Split, splits: Sequence[_Split]) -> Layout | None:
         (k for k, cell in cells.items() if _is_value(cell) or folded(cell) in MISSING), None
     )
     above = [k for k in cells if first is None or k < first]
+    # A spoilt first value is data to be refused, and not the column's name.
+    if above and (
+        _ERROR_CELL.match(cells[above[-1]])
+        or (above[-1] - 1 in above and _HAS_NUMBER.search(cells[above[-1]]))
+    ):
+        above.pop()
     name = cells[above[-1]] if above else None
     for split in splits:
         if name is None or (split.separator != " " and split.separator in name):

@@ -25,6 +25,11 @@ class Totals(StrEnum):
     DROP = "drop"
 
 
+class Spellings(StrEnum):
+    KEEP = "keep"
+    MERGE = "merge"
+
+
 class Axis(StrEnum):
     ROWS = "rows"
     COLUMNS = "columns"
@@ -47,6 +52,7 @@ class Request:
     no_header: bool
     decimal: Decimal | None
     totals: Totals | None
+    spellings: Spellings | None
     layer: str | None
     genes_in: Axis | None
     threads: int | None
