@@ -42,7 +42,8 @@ def fit(
     layer : str, optional
         The layer that holds raw counts. The default is ``.X``.
     s : str or array_like, optional
-        Exposures, or their column in ``.obs``. The default is each cell's total count.
+        Exposures, or their column in ``.obs``. The default is each cell's total over the genes
+        in `adata`, so give the totals over all genes if it holds only a few.
     method : {"exact", "variational"}
     genes : str or sequence of str, optional
         Store these genes' posterior means and standard deviations of mu, in the sparse layers
@@ -86,7 +87,8 @@ def fit(
             adata.layers.pop(f"{key_added}_{name}", None)
     kept = adata.var.drop(columns=earlier, errors="ignore")
     adata.var = kept.assign(**{name: columns[name].values for name in columns})
-    adata.uns[key_added] = {"method": method, "columns": list(columns)}
+    exposure = "cell totals" if s is None else s if isinstance(s, str) else "given"
+    adata.uns[key_added] = {"method": method, "s": exposure, "columns": list(columns)}
     return adata if copy else None
 
 
@@ -94,6 +96,8 @@ def _fit_genes(
     adata: AnnData, layer: str | None, s: Any, method: str, options: dict[str, Any]
 ) -> Fit:
     layers = f"its layers are {list(adata.layers)}"
+    if adata.raw is not None:
+        layers += ", and counts in .raw can be fitted as adata.raw.to_adata()"
     x = adata.X if layer is None else adata.layers.get(layer)
     if x is None:
         raise ValueError(f"adata has no {'X' if layer is None else f'layer {layer!r}'}; {layers}")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vebpm_py.checking.divergence import divergences
-from vebpm_py.checking.goodness import GoodnessOfFit
+from vebpm_py.checking.goodness import GoodnessOfFit, goodness_of_fit
 from vebpm_py.checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
 from vebpm_py.fitting.mixture import MixtureFit
 from vebpm_py.fitting.normal import both_fits
@@ -147,6 +147,7 @@ def trace(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
     _vector(fit)
     ax, exact = _axes(ax), getattr(fit, "exact", True)
     ax.plot(fit.trace, "o-", color=EXACT if exact else VARIATIONAL)
+    ax.ticklabel_format(axis="y", useOffset=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="step", ylabel="log-likelihood" if exact else "ELBO")
     return ax
@@ -183,20 +184,22 @@ def prior(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
             ax.plot(mu, parts.pdf(mu[:, None]) @ weights[smooth], color=colour, label=label)
         for weight, mean in zip(weights[~smooth], means[~smooth], strict=True):
             ax.axvline(mean, color=colour, ls="--", label=f"{label}: point mass of {weight:.0%}")
-    ax.set(xlabel="mu", ylabel="prior density", ylim=(0, 1.2 * ax.get_ylim()[1]))
+    at_zero = ", where every covariate is 0" * bool(fit.coef.size)
+    ax.set(xlabel=f"mu{at_zero}", ylabel="prior density", ylim=(0, 1.2 * ax.get_ylim()[1]))
     ax.legend(frameon=False)
     return ax
 
 
-def rootogram(found: GoodnessOfFit, *, ax: Axes | None = None) -> Axes:
+def rootogram(found: GoodnessOfFit | Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
     """Hang the observed frequencies from the expected ones; a good fit ends every bar near 0.
 
     Examples
     --------
     >>> import vebpm_py as vb
-    >>> len(rootogram(vb.goodness_of_fit(vb.fit_exact([0, 1, 0, 3, 1, 2]))).patches)
+    >>> len(rootogram(vb.goodness_of_fit(vb.fit_exact([0, 1, 0, 3, 1, 2]))).containers[0])
     4
     """
+    found = found if isinstance(found, GoodnessOfFit) else goodness_of_fit(found)
     ax, places = _axes(ax), np.arange(found.counts.size)
     observed, expected = np.sqrt(found.observed), np.sqrt(found.expected)
     ax.bar(places, observed, bottom=expected - observed, color=NEUTRAL, alpha=0.6, label="observed")
@@ -204,6 +207,10 @@ def rootogram(found: GoodnessOfFit, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color="black", lw=0.8)
     every = -(-places.size // 10)
     ax.set_xticks(places[::every], found.labels[::every], rotation=30)
+    pooled = np.flatnonzero(np.diff(found.counts, append=np.inf) > 1)[0]
+    ax.axvspan(
+        pooled - 0.5, places[-1] + 0.5, color=NEUTRAL, alpha=0.12, lw=0, label="pooled counts"
+    )
     ax.set(xlabel="count", ylabel="square root of frequency")
     ax.use_sticky_edges = False
     ax.legend(frameon=False)
@@ -262,7 +269,7 @@ def report(found: Report | ColumnsReport, *, figure: Figure | None = None) -> Fi
     ):
         overlaps.axvline(threshold, color="black", lw=1, ls=style, label=label)
     overlaps.set(xlabel="overlap of q and the exact posterior", ylabel="rows", title="All rows")
-    overlaps.legend(frameon=False)
+    overlaps.legend(framealpha=1)
 
     profile(found.exact, ax=likelihood).set_title("The prior's variance")
 

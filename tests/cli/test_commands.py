@@ -72,6 +72,7 @@ def test_output_keeps_every_row_and_text_as_text(vebpm):
     )
     assert text.columns[:5] == ["id", "'=x", "m", "d", "vebpm_m"]
     assert text.row(0)[:4] == ("007", "0", "'=1+1", "-2.50")
+    assert typed["vebpm_omitted"].to_list() == [False, False, True]
     assert typed["m"].to_list() == ["=1+1", "@a", "b"]
     posterior = vb.fit_exact([0, 9, None], nan_policy="omit").posterior
     assert_allclose(typed["vebpm_rate"], posterior.rate)
@@ -112,6 +113,16 @@ def test_one_output_row_per_gene(vebpm, source):
     assert found["gene"].to_list() == list("0123")
     assert_allclose(found["var"], vb.fit_exact(GENES, GENES.sum(axis=1)).prior.var)
     assert vebpm.json("check", vebpm.folder / source)["trick_agrees"]
+
+
+def test_raw_counts_and_other_features_in_an_h5ad_file(vebpm):
+    adata = anndata.AnnData(
+        GENES, var={"feature_types": ["Gene Expression"] * 3 + ["Antibody Capture"]}
+    )
+    adata.raw, adata.X = adata.copy(), np.log1p(GENES)
+    adata.write_h5ad(path := vebpm.folder / "cells.h5ad")
+    assert "--layer raw" in vebpm.error("fit", path)
+    assert vebpm.json("fit", path, "--layer", "raw")["gene"] == list("012")
 
 
 def python(*arguments):

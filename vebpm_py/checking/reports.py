@@ -266,5 +266,5 @@ class ColumnsReport(_Comparison):
         found = self.to_dict()
         shown = "column", "variational_var", "exact_var", "var_error_in_se", "loss", "grade"
         rows = zip(*(found[name][:10] for name in shown), strict=True)
-        title = f"Check of variational fits of {self.ranking.size:,} columns, worst first"
+        title = f"Check of variational fits of {self.ranking.size:,} columns, by their loss in nats"
         return f"{title}\n\n{table([shown, *rows])}\n\n{textwrap.fill(self.verdict, 88)}"

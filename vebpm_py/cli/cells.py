@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from vebpm_py.cli.layout import MISSING
-from vebpm_py.cli.request import Decimal, Spellings, Totals
-from vebpm_py.cli.tables import ROW, Table, position
+from vebpm_py.cli.request import Decimal, Spellings
+from vebpm_py.cli.tables import ROW, Table
 
 _FLAGS = {
     "true": 1,
@@ -25,14 +24,9 @@ _FLAGS = {
     "0": 0,
     "0.0": 0,
 }
-_TOTAL = (
-    r"(?i)^\W*((grand|sub|overall)\W?)?(total\w{0,2}|sum|summe|gesamt|all)"
-    r"(\W*$|\s*[(:]| (of|for|all)\b)"
-)
 # Reads as a thousand or more with one decimal mark, and as a fraction with the other.
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPING = r"[\s'’]"
-_SCANNED_FOR_TOTALS = 10**6
 
 
 def _number_pattern(decimal: str, group: str) -> str:
@@ -59,7 +53,7 @@ class Cells:
         """Name a cell as the user would find it."""
         value, label = (
             self.table.column(name)[at],
-            self.table.names[position(self.table.names, name)],
+            self.table.name(name),
         )
         shown = (
             "an empty cell"
@@ -165,47 +159,8 @@ class Cells:
         cells = pl.exclude(ROW).cast(pl.String, strict=False).str.strip_chars().fill_null("")
         return self._keeping(frame.filter(pl.any_horizontal(cells != "")))
 
-    def without_totals(self, choice: Totals | None) -> "Cells":
-        """Drop or keep the rows that look like totals, or refuse to choose."""
-        frame = self.table.cells
-        if choice == Totals.KEEP:
-            return self
-        scanned = (
-            frame
-            if len(frame) <= _SCANNED_FOR_TOTALS
-            else pl.concat([frame.head(1000), frame.tail(1000)])
-        )
-        suspects: dict[int, str] = {}
-        for name in scanned.select(pl.col(pl.String)).columns:
-            labelled = scanned.filter(pl.col(name).str.contains(_TOTAL))
-            # A label on most rows, such as sex = "All", is a level and not a total.
-            if 2 * len(labelled) <= len(scanned):
-                suspects |= {
-                    row: f"is labelled {label!r}"
-                    for row, label in labelled.select(ROW, name).rows()
-                }
-        if not suspects and self._ends_with_sum():
-            suspects[frame[ROW][-1]] = "holds the sum of the counts above it"
-        if suspects and choice is None:
-            self._ask_about(min(suspects), suspects[min(suspects)])
-        return self._keeping(frame.filter(~pl.col(ROW).is_in(list(suspects)))) if suspects else self
-
-    @staticmethod
-    def _ask_about(row: int, reason: str) -> NoReturn:
-        raise ValueError(
-            f"row {row} {reason}, so it looks like a total; "
-            "pass --totals drop, or --totals keep if it is data"
-        )
-
-    def _ends_with_sum(self) -> bool:
-        counts = self.numbers(self.numeric[0])
-        # Few or small counts add up to the last one by chance.
-        return bool(
-            counts.size > 3
-            and counts[-1] >= 20
-            and np.count_nonzero(counts) > 3
-            and np.nansum(counts[:-1]) == counts[-1]
-        )
+    def without_rows(self, rows: list[int]) -> "Cells":
+        return self._keeping(self.table.cells.filter(~pl.col(ROW).is_in(rows))) if rows else self
 
     def _keeping(self, frame: pl.DataFrame) -> "Cells":
         return replace(self, table=replace(self.table, cells=frame))

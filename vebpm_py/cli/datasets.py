@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from vebpm_py.cli.cells import Cells
-from vebpm_py.cli.request import Request
-from vebpm_py.cli.tables import listed, position, read_table
+from vebpm_py.cli.request import Request, Totals
+from vebpm_py.cli.tables import ROW, listed, read_table
+from vebpm_py.cli.totals import find_totals
 
 Carried = list[tuple[str, pl.Series]]
+
+_FLAGS = {"x": "counts", "s": "exposure"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,8 @@ class Dataset:
     """Names the cell behind a position in an argument."""
     carried: Callable[[], Carried]
     """The columns that an output file starts with."""
+    omitted: Any = None
+    """Which rows have a missing value, if those are to be omitted."""
 
 
 def read_column(request: Request) -> Dataset:
@@ -34,56 +40,58 @@ def read_column(request: Request) -> Dataset:
         raise ValueError(
             f"there are several columns ({listed(table.names)}); name one with --counts"
         )
-    roles = {
+    asked = {
         "x": request.counts or table.names[0],
         "s": request.exposure,
         "weights": request.weights,
     }
-    used = {
-        role: table.names[position(table.names, name)]
-        for role, name in roles.items()
-        if name is not None
-    }
-    measured, coded = (
-        [table.names[position(table.names, name)] for name in names or []]
-        for names in (request.covariate, request.category)
-    )
-    cells = (
-        Cells(table, request.decimal, request.spellings, (*used.values(), *measured))
-        .without_blank_rows()
-        .without_totals(request.totals)
-    )
-    frame = cells.table.cells
-    if frame.is_empty():
-        raise ValueError("the table has no rows of data")
+    used = {role: table.name(name) for role, name in asked.items() if name is not None}
+    measured = list(map(table.name, request.covariate or []))
+    cells = Cells(table, request.decimal, request.spellings, (*used.values(), *measured))
+    cells, about = _rows_of_data(cells.without_blank_rows(), used["x"], request.totals)
 
-    arguments = {role: cells.numbers(name) for role, name in used.items()}
-    numbers = {position(table.names, name): arguments[role] for role, name in used.items()}
-    covariates = {name: cells.covariate(name) for name in measured} | {
-        name: cells.category(name) for name in coded
-    }
+    numbers = {name: cells.numbers(name) for name in used.values()}
+    covariates = {name: cells.covariate(name) for name in measured}
+    covariates |= {table.name(name): cells.category(name) for name in request.category or []}
+    arguments = {role: numbers[name] for role, name in used.items()}
+    about["columns"] = {_FLAGS.get(role, role): name for role, name in used.items()}
     if covariates:
-        arguments["covariates"] = covariates
+        arguments["covariates"], about["columns"]["covariates"] = covariates, list(covariates)
     if request.censored:
-        used["censored"], arguments["censored"] = request.censored, cells.flags(request.censored)
-
-    def where(argument: str, at: tuple[int, ...]) -> str:
-        return cells.where(
-            used.get(argument) or next(name for name in covariates if repr(name) in argument), at[0]
+        arguments["censored"] = cells.flags(request.censored)
+        about["columns"]["censored"] = table.name(request.censored)
+    omitted = None
+    if request.omit_missing:
+        given = (
+            pl.Series(values, nan_to_null=True)
+            for values in (*numbers.values(), *covariates.values())
         )
-
-    flags = {"x": "counts", "s": "exposure"}
-    columns = {flags.get(role, role): name for role, name in used.items()} | (
-        {"covariates": list(covariates)} if covariates else {}
-    )
+        omitted = np.any([column.is_null().to_numpy() for column in given], axis=0)
+        about["omitted"] = int(omitted.sum())
+    owners = used | {f"covariates[{name!r}]": name for name in covariates}
 
     def carried() -> Carried:
-        return [
-            (name, _tidy(numbers[k]) if k in numbers else frame[str(k)])
-            for k, name in enumerate(table.names)
-        ]
+        stored = zip(table.names, cells.table.cells.drop(ROW), strict=True)
+        return [(name, _tidy(numbers[name]) if name in numbers else own) for name, own in stored]
 
-    return Dataset(arguments, {"rows": len(frame), "columns": columns}, where, carried)
+    return Dataset(
+        arguments, about, lambda name, at: cells.where(owners[name], at[0]), carried, omitted
+    )
+
+
+def _rows_of_data(cells: Cells, counts: str, choice: Totals | None) -> tuple[Cells, dict[str, Any]]:
+    """Drop or keep the rows that look like totals, or refuse to choose."""
+    totals = {} if choice == Totals.KEEP else find_totals(cells, counts)
+    if totals and choice is None:
+        raise ValueError(
+            f"row {min(totals)} {totals[min(totals)]}, so it looks like a total; "
+            "pass --totals drop, or --totals keep if it is data"
+        )
+    cells = cells.without_rows(list(totals))
+    if cells.table.cells.is_empty():
+        raise ValueError("the table has no rows of data")
+    dropped = {"total_rows": sorted(totals)} if choice == Totals.DROP else {}
+    return cells, {"rows": len(cells.table.cells), **dropped}
 
 
 def _tidy(values: Any) -> pl.Series:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from vebpm_py.cli.datasets import Carried, Dataset
@@ -50,6 +51,12 @@ def read_genes(request: Request) -> Dataset:
     return Dataset(arguments, about, where, lambda: names)
 
 
+def _genes_only(x: Any, feature_types: Any) -> tuple[Any, Any]:
+    """Leave out antibody and guide counts, which would distort the cells' totals."""
+    genes = np.flatnonzero(np.asarray(feature_types, object) == "Gene Expression")
+    return (x[:, genes], genes) if 0 < genes.size < x.shape[1] else (x, slice(None))
+
+
 def _read_matrix_market(
     request: Request,
 ) -> tuple[Any, Carried, dict[str, Any]]:
@@ -92,9 +99,8 @@ def _read_matrix_market(
         raise ValueError(
             f"{listing} lists {len(features):,} genes but the matrix has {genes:,}; see --genes-in"
         )
-    if features.width > 2 and (expression := features[:, 2] == "Gene Expression").any():
-        # Antibody and guide counts would distort the cells' totals.
-        x, features = x[:, expression.arg_true().to_numpy()], features.filter(expression)
+    x, kept = _genes_only(x, features[:, 2] if features.width > 2 else [])
+    features = features[kept]
     return x, list(zip(("gene", "name"), features.get_columns(), strict=False)), {}
 
 
@@ -104,8 +110,10 @@ def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
 
     request.refuse("an .h5ad file", "genes_in")
     with h5py.File(request.file.resolve(strict=True)) as file:
-        key = "X" if request.layer is None else f"layers/{request.layer}"
-        if key not in file or "obs" not in file or "var" not in file:
+        key, var_key = "X" if request.layer is None else f"layers/{request.layer}", "var"
+        if key == "layers/raw" and key not in file:
+            key, var_key = "raw/X", "raw/var"
+        if key not in file or "obs" not in file or var_key not in file:
             raise ValueError(
                 f"{request.file} has no AnnData matrix {key}; "
                 f"its layers are {list(file.get('layers', []))}"
@@ -117,7 +125,8 @@ def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
         check_size(
             "entries", stored["data"].size if "shape" in stored.attrs else stored.size, MAX_ENTRIES
         )
-        x, obs, var = (anndata.io.read_elem(file[name]) for name in (key, "obs", "var"))
+        x, obs, var = (anndata.io.read_elem(file[name]) for name in (key, "obs", var_key))
+    x, kept = _genes_only(x, var.get("feature_types", []))
 
     def column(name: str) -> Any:
         return obs.iloc[:, position(list(obs.columns), name)]
@@ -129,5 +138,5 @@ def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
     }
     covariates = {name: column(name) for name in request.covariate or []}
     covariates |= {name: column(name).astype("category") for name in request.category or []}
-    names = [("gene", pl.Series(list(var.index), dtype=pl.String))]
+    names = [("gene", pl.Series(list(var.index[kept]), dtype=pl.String))]
     return x, names, arguments | ({"covariates": covariates} if covariates else {})

@@ -29,6 +29,10 @@ class Table:
     cells: pl.DataFrame
     names: list[str]
 
+    def name(self, asked: str) -> str:
+        """Return a column's name as the file spells it."""
+        return self.names[position(self.names, asked)]
+
     def column(self, name: str) -> pl.Series:
         return self.cells[str(position(self.names, name))]
 
@@ -106,20 +110,21 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    if data.isascii() and b"\0" not in data[:2]:  # Nothing to decode, and large files usually are.
+    if data.isascii():  # Nothing to decode, as in most large files.
         return data
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    text = from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"], threshold=1.0
-    ).best()
-    if text is None:
-        raise ValueError("the file is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text).encode()
+    return (
+        UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    ).encode()
 
 
 def _read_text(data: bytes, request: Request) -> Table:
     head = data[:_HEAD_BYTES].decode(errors="ignore")
+    if "\0" in head:
+        raise ValueError(
+            "the file is not text in UTF-8, Windows-1252, or UTF-16 with its usual mark"
+        )
     lines = list(islice(io.StringIO(head, newline=""), _HEAD_LINES))
     layout = find_layout(lines, request.counts, request.no_header)
     width = max([len(layout.names), *map(len, layout.sample)])

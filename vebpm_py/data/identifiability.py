@@ -75,24 +75,31 @@ def _refuse_separated(
     rows: Rows, z: Floats, undetermined: Floats, names: tuple[str, ...], coding: Coding
 ) -> None:
     """Look for a direction that lowers the rates of some zeros and raises none."""
-    from scipy.optimize import linprog
-
-    moves = np.unique((z[rows.x == 0] @ undetermined).round(9), axis=0)
-    best = linprog(moves.sum(axis=0), A_ub=moves, b_ub=np.zeros(len(moves)), bounds=(-1, 1))
-    if not best.success or best.x is None or best.fun is None or best.fun > -1e-6:
-        return
     advice = "so the rate there has no estimate above 0. Drop or merge those rows"
     at = 0
     for column, levels in coding.levels.items():
         width = 1 if levels is None else len(levels) - 1
         if levels is not None:
-            codes = rows.design[rows.x > 0, at : at + width] @ np.arange(1, width + 1)
-            empty = [level for code, level in enumerate(levels) if code not in codes]
+            every = rows.design[:, at : at + width] @ np.arange(1, width + 1)
+            # With the mean held, the first level has no parameter of its own.
+            codes, present = (
+                every[rows.x > 0],
+                every[(every > 0) | (z.shape[1] > rows.design.shape[1])],
+            )
+            empty = [
+                level for code, level in enumerate(levels) if code in present and code not in codes
+            ]
             if empty:
                 raise SeparationError(
                     f"covariate {column!r} has only zero counts in the category "
                     f"{', '.join(map(repr, empty))}, {advice}"
                 )
         at += width
+    from scipy.optimize import linprog
+
+    moves = np.unique((z[rows.x == 0] @ undetermined).round(9), axis=0)
+    best = linprog(moves.sum(axis=0), A_ub=moves, b_ub=np.zeros(len(moves)), bounds=(-1, 1))
+    if not best.success or best.x is None or best.fun is None or best.fun > -1e-6:
+        return
     involved = _involved(undetermined @ best.x, names)
     raise SeparationError(f"covariates {involved} single out rows with only zero counts, {advice}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vebpm_py.arrays import Floats
+from vebpm_py.arrays import Booleans, Floats
 from vebpm_py.data.checks import is_dask
 from vebpm_py.data.design import NO_CODING, Coding, Design
 from vebpm_py.data.identifiability import SeparationError
@@ -14,7 +14,7 @@ from vebpm_py.data.inputs import read_vector
 from vebpm_py.data.rows import NO_DESIGN
 from vebpm_py.fitting.solution import Effort, Solution, blank, climb_columns, join
 from vebpm_py.fitting.vector import VectorProblem, vector_problem
-from vebpm_py.kernels.ascent import UNBOUNDED
+from vebpm_py.kernels.ascent import NO_COUNTS, UNBOUNDED
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py.posterior.exact import ExactPosterior
@@ -56,13 +56,18 @@ class ColumnsProblem:
     def _firsts(self) -> list[int]:
         return np.cumsum([0, *map(len, self.groups)]).tolist()  # type: ignore[no-any-return]
 
-    def solve(self, exact: bool, held: Floats, start: Floats | None = None) -> Solution:
+    def solve(
+        self, exact: bool, held: Floats, start: Floats | None = None, only: Booleans | bool = True
+    ) -> Solution:
         """Maximise over the parameters that are NaN in `held`: one row, or one for each column."""
         width = self.shape[1]
+        chosen = np.broadcast_to(only, width)
         held = np.broadcast_to(held, (width, held.shape[1]))
         starts = np.broadcast_to(np.nan if start is None else start, held.shape)
 
         def alone(j: int, workers: Workers | None = SERIAL) -> Solution:
+            if not chosen[j]:
+                return blank(held[j : j + 1].copy(), 0, NO_COUNTS)
             try:
                 problem = self.column(j, workers)
             except SeparationError:
@@ -75,7 +80,17 @@ class ColumnsProblem:
             group, span = self.groups[k], slice(*self._firsts[k : k + 2])
             first = None if start is None else starts[span]
             return join(
-                [climb_columns(group.rows, group.bounds, exact, held[span], first, self.effort)[0]]
+                [
+                    climb_columns(
+                        group.rows,
+                        group.bounds,
+                        exact,
+                        held[span],
+                        first,
+                        self.effort,
+                        only=chosen[span],
+                    )[0]
+                ]
             )
 
         if self.design:
@@ -97,6 +112,9 @@ class ColumnsProblem:
         return MatrixPosterior(
             kind, matrix, theta, self.design.values if self.design else NO_DESIGN
         )
+
+
+Problem = VectorProblem | ColumnsProblem
 
 
 def columns_problem(

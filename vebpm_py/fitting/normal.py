@@ -8,7 +8,7 @@ from vebpm_py.arrays import Floats, Numbers
 from vebpm_py.data.checks import Policy, check_indexes, is_dask, prior_values
 from vebpm_py.data.design import read_design
 from vebpm_py.data.inputs import as_counts, is_on_disk, read_matrix, read_vector
-from vebpm_py.fitting.columns import ColumnsProblem, columns_problem
+from vebpm_py.fitting.columns import ColumnsProblem, Problem, columns_problem
 from vebpm_py.fitting.results import ExactFit, Fit, VariationalFit
 from vebpm_py.fitting.solution import Effort
 from vebpm_py.fitting.status import warn_of
@@ -174,7 +174,7 @@ def read_problem(
     effort: Effort,
     zero_truncated: bool = False,
     censored: Numbers = None,
-) -> VectorProblem | ColumnsProblem:
+) -> Problem:
     """Check the data and summarise it."""
     check_indexes(x=x, s=s, weights=weights, covariates=covariates, censored=censored)
     labels, x = getattr(x, "columns", None), as_counts(x)
@@ -209,7 +209,7 @@ def _refuse_unsupported(x: Any, extras: list[str]) -> None:
 
 def _fit(
     kind: type[F],
-    problem: VectorProblem | ColumnsProblem,
+    problem: Problem,
     mean: Numbers,
     var: Numbers,
     start: Start,
@@ -222,9 +222,7 @@ def _fit(
     return fit
 
 
-def _theta(
-    problem: VectorProblem | ColumnsProblem, mean: Numbers, var: Numbers, prefix: str
-) -> Floats:
+def _theta(problem: Problem, mean: Numbers, var: Numbers, prefix: str) -> Floats:
     """Return theta for each column, with NaN for what was not given."""
     width = problem.shape[1] if len(problem.shape) == 2 else 1
     theta = np.full((width, len(problem.coding.names) + 2), np.nan)
@@ -240,7 +238,7 @@ def _theta(
     return theta
 
 
-def _start(problem: VectorProblem | ColumnsProblem, start: Start) -> Floats | None:
+def _start(problem: Problem, start: Start) -> Floats | None:
     if start is None:
         return None
     prior = start.prior if isinstance(start, Fit) else start

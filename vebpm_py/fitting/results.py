@@ -14,7 +14,7 @@ from vebpm_py.data.design import read_design
 from vebpm_py.display import Printable, number, table
 from vebpm_py.distribution import PoissonLogNormal
 from vebpm_py.fitting import uncertainty
-from vebpm_py.fitting.columns import ColumnsProblem
+from vebpm_py.fitting.columns import ColumnsProblem, Problem
 from vebpm_py.fitting.solution import Solution
 from vebpm_py.fitting.status import BY_CODE, MEANING, Status
 from vebpm_py.fitting.vector import VectorProblem
@@ -54,23 +54,19 @@ class Fit(Printable):
     n_iter: Numbers
     trace: Floats
     # What follow-up work needs to solve the problem again. These are not a stable interface.
-    problem: VectorProblem | ColumnsProblem = field(kw_only=True)
+    problem: Problem = field(kw_only=True)
     solution: Solution = field(kw_only=True)
     held: Floats = field(kw_only=True)
 
     exact: ClassVar[bool]
 
     @classmethod
-    def solve(
-        cls, problem: VectorProblem | ColumnsProblem, held: Floats, start: Floats | None = None
-    ) -> Self:
+    def solve(cls, problem: Problem, held: Floats, start: Floats | None = None) -> Self:
         """Maximise this kind of fit's objective over the parameters that are NaN in `held`."""
         return cls._report(problem, problem.solve(cls.exact, held, start), held)
 
     @classmethod
-    def _report(
-        cls, problem: VectorProblem | ColumnsProblem, solution: Solution, held: Floats
-    ) -> Self:
+    def _report(cls, problem: Problem, solution: Solution, held: Floats) -> Self:
         theta, codes, n_iter = solution.theta, solution.status, solution.n_iter
         mean, var, *fields = (
             _per_fit(problem, values)
@@ -108,11 +104,13 @@ class Fit(Printable):
             raise ValueError(f"{len(names)} names do not match the columns of shape {self.shape}")
         return replace(self, problem=replace(self.problem, labels=list(names)))
 
-    def column(self, j: int) -> Self:
-        """Return the fit of the column at position j of a matrix, as the fit of a vector."""
+    def column(self, j: int | str) -> Self:
+        """Return the fit of one column of a matrix, by position or name, as that of a vector."""
         if not isinstance(self.problem, ColumnsProblem):
             raise TypeError("this is the fit of a vector, which has no columns")
-        j = range(self.shape[1])[j]
+        if isinstance(j, str) and self.column_names.count(j) != 1:
+            raise ValueError(f"{self.column_names.count(j)} columns are called {j!r}")
+        j = self.column_names.index(j) if isinstance(j, str) else range(self.shape[1])[j]
         held = np.broadcast_to(self.held, self.solution.theta.shape)[j : j + 1]
         return self._report(self.problem.column(j), self.solution[j : j + 1], held)
 
@@ -132,7 +130,7 @@ class Fit(Printable):
     def _new_rows(self, s: Numbers, covariates: Numbers) -> tuple[Numbers, Numbers]:
         if (covariates is None) == bool(self.coef_names):
             expected = f"the covariates {self.coef_names}" if self.coef_names else "no covariates"
-            raise ValueError(f"this fit has {expected}, and new rows must match")
+            raise ValueError(f"this fit has {expected}, and covariates= of new rows must match")
         if len(self.shape) == 2 and np.ndim(s) == 1:
             s = np.asarray(s)[:, None]
         if covariates is None:
@@ -203,7 +201,7 @@ class Fit(Printable):
         return []
 
 
-def _per_fit(problem: VectorProblem | ColumnsProblem, values: Any) -> Any:
+def _per_fit(problem: Problem, values: Any) -> Any:
     """Drop the axis of columns from the results of a vector."""
     if isinstance(problem, ColumnsProblem):
         return frozen(values)
@@ -266,18 +264,12 @@ class ExactFit(Fit):
         parameter, and a fit that did not converge, get NaN.
         """
         check_level(level)
-        problem = self.problem
-        if isinstance(problem, VectorProblem):
-            ends = uncertainty.profile_intervals(problem, self.solution, self.held, level)
-            mean, var = (tuple(ends[j].tolist()) for j in (0, -1))
-            return uncertainty.ConfidenceIntervals(mean, var, ends[1:-1], level, self.coef_names)
-        ends = np.full((*self.solution.theta.shape, 2), np.nan)
-        for j in np.flatnonzero(self.converged).tolist():
-            one = self.column(j).confidence_interval(level)
-            ends[j] = [one.mean, *one.coef, one.var]
-        return uncertainty.ConfidenceIntervals(
-            ends[:, 0], ends[:, -1], ends[:, 1:-1], level, self.coef_names
-        )
+        ends = uncertainty.profile_intervals(self.problem, self.solution, self.held, level)
+        parts = ends[:, 0], ends[:, -1], ends[:, 1:-1]
+        mean, var, coef = (_per_fit(self.problem, part) for part in parts)
+        if len(self.shape) == 1:
+            mean, var = tuple(mean.tolist()), tuple(var.tolist())
+        return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names)
 
     def overdispersion_test(self) -> uncertainty.OverdispersionTest:
         """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""

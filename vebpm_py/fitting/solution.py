@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py.arrays import Floats, Integers
+from vebpm_py.arrays import Booleans, Floats, Integers
 from vebpm_py.data.checks import MAX_VAR, check_count
 from vebpm_py.data.rows import Rows
 from vebpm_py.kernels.ascent import MOST_STARTS, NO_COUNTS, fit_columns
@@ -110,15 +110,17 @@ def climb_columns(
     effort: Effort,
     scaling: Floats = NO_SCALING,
     least_top: float = 0,
+    only: Booleans | bool = True,
 ) -> tuple[Solution, Floats]:
     """Find each column's global maximum; also return the other summits, padded with NaN.
 
-    `held` has NaN for the parameters to estimate, alike in every column.
+    `held` has NaN for the parameters to estimate, alike in every column. Columns that
+    `only` leaves out are passed over as if they were empty.
     """
     free = np.isnan(held[0])
     top, theta = outset(rows, bounds, held)
     empty = (top == 0) & ((theta[:, 0] == -np.inf) | (bounds[1:] == bounds[:-1]))
-    found = blank(theta, effort.steps, np.where(empty, NO_COUNTS, 0))
+    found = blank(theta, effort.steps, np.where(only & ~empty, 0, NO_COUNTS))
     starts = np.full((len(theta), MOST_STARTS, free.size), np.nan)
     if start is not None:
         starts[:, 0] = np.where(free & np.isfinite(start), start, theta)

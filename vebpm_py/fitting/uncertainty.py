@@ -9,7 +9,8 @@ import numpy as np
 from vebpm_py.arrays import Booleans, Floats, Numbers, floats
 from vebpm_py.data.checks import MAX_MEAN, MAX_VAR
 from vebpm_py.display import Printable, number, table
-from vebpm_py.fitting.solution import Solution, resolution
+from vebpm_py.fitting.columns import Problem
+from vebpm_py.fitting.solution import Solution
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.kernels.ascent import BOUNDARY, CONVERGED
 from vebpm_py.posterior.survival import survival_terms
@@ -40,7 +41,9 @@ class ConfidenceIntervals(Printable):
     def __repr__(self) -> str:
         title = f"{100 * self.level:g}% profile-likelihood intervals"
         if np.ndim(self.mean) > 1:
-            return f"{title} of {len(self.mean)} columns: see .mean, .var and .coef"
+            first = [(j, *self.mean[j], *self.var[j]) for j in range(min(len(self.mean), 5))]
+            header = "column", "mean low", "mean high", "var low", "var high"
+            return f"{title} of {len(self.mean):,} columns\n{table([header, *first])}"
         names, ends = ("mean", *self.coef_names, "var"), (self.mean, *self.coef, self.var)
         rows = [(name, *pair) for name, pair in zip(names, ends, strict=True)]
         return f"{title}\n{table([('', 'low', 'high'), *rows])}"
@@ -112,56 +115,50 @@ def overdispersion(loglik: Floats, poisson_loglik: Floats, var: Floats) -> tuple
     return statistic, np.where(statistic == 0, 1.0, tail)
 
 
-def profile_intervals(problem: VectorProblem, best: Solution, held: Floats, level: float) -> Floats:
-    """Return both ends for each parameter of one vector, or NaN where it has no interval."""
-    free, ends = np.isnan(held[0]), np.full((held.shape[1], 2), np.nan)
-    if best.status[0] not in (CONVERGED, BOUNDARY):
-        return ends
-    z, (errors,) = normal_quantile(level), standard_errors(best, free)
+def profile_intervals(problem: Problem, best: Solution, held: Floats, level: float) -> Floats:
+    """Return columns x parameters x (low, high), with NaN where there is no interval."""
+    free, ends = np.isnan(held[0]), np.full((*best.theta.shape, 2), np.nan)
+    z, errors = normal_quantile(level), standard_errors(best, free)
     for j in np.flatnonzero(free).tolist():
-        reach = z * errors[j] if errors[j] > 0 else resolution(problem.summary.top)
-        limits = (
-            (0.0, MAX_VAR)
-            if j == free.size - 1
-            else tuple(best.theta[0, j] + MAX_MEAN * np.array([-1, 1]) * max(1, reach))
-        )
-        ends[j] = [
-            _profile_end(problem, best, held, j, z, side * reach, limit)
-            for side, limit in zip((-1, 1), limits, strict=True)
-        ]
+        # At var = 0 there is no standard error; the curvature's size still gives a scale.
+        fallback = 1 / np.sqrt(np.maximum(abs(best.expansion[:, -1, -1]), 1e-6))
+        reach = z * np.where(errors[:, j] > 0, errors[:, j], fallback)
+        for k, side in enumerate((-1, 1)):
+            ends[:, j, k] = _profile_end(problem, best, held, j, z, side, reach)
     return ends
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def _profile_end(
-    problem: VectorProblem,
-    best: Solution,
-    held: Floats,
-    j: int,
-    z: float,
-    reach: float,
-    limit: float,
-) -> float:
+    problem: Problem, best: Solution, held: Floats, j: int, z: float, side: int, reach: Floats
+) -> Floats:
     """Solve sqrt(2 drop in loglik) = z, which is nearly linear, by Newton's method in a bracket."""
-    estimate, held = best.theta[0, j], held.copy()
-    near, far, distance = 0.0, math.inf, abs(reach)
-    side, room = math.copysign(1, reach), abs(limit - estimate)
+    estimate, held = best.theta[:, j], np.broadcast_to(held, best.theta.shape).copy()
+    if j == held.shape[1] - 1:
+        room, beyond = (estimate, 0.0) if side < 0 else (MAX_VAR - estimate, np.inf)
+    else:
+        room, beyond = MAX_MEAN * best.basis[:, j, j], side * np.inf
+    pending = np.isin(best.status, (CONVERGED, BOUNDARY))
+    end, near, far = np.array([np.nan, 0, np.inf])[:, None].repeat(estimate.size, axis=1)
+    distance = reach
     for _ in range(100):
-        distance = min(distance, room)
-        held[0, j] = limit if distance == room else estimate + side * distance
-        found = problem.solve(True, held)
-        root = math.sqrt(max(2 * (best.value[0] - found.value[0]), 0))
-        if root < z and distance == room:
-            return limit if limit == 0 else side * math.inf
-        near, far = (distance, far) if root < z else (near, distance)
-        slope = -side * found.expansion[0, 0, j + 1] / found.basis[0, j, j]
-        newton = distance + (z - root) * root / slope if slope > 0 else math.inf
-        if abs(newton - distance) < 1e-5 * distance:
-            return float(estimate + side * newton)
-        if far - near < 1e-9 * distance:
+        if not pending.any():
             break
-        sound = near < newton < min(far, 4 * distance)
-        distance = newton if sound else min((near + far) / 2, 4 * distance)
-    return float(estimate + side * distance)
+        distance = np.minimum(distance, room)
+        held[:, j] = np.where(pending, estimate + side * distance, 0)
+        found = problem.solve(True, held, only=pending)
+        root = np.sqrt(np.maximum(2 * (best.value - found.value), 0))
+        near, far = np.where(root < z, (distance, far), (near, distance))
+        slope = -side * found.expansion[:, 0, j + 1] / found.basis[:, j, j]
+        newton = np.where(slope > 0, distance + (z - root) * root / slope, np.inf)
+        is_open, close = (root < z) & (distance == room), abs(newton - distance) < 1e-5 * distance
+        end[pending] = np.where(
+            is_open, beyond, estimate + side * np.where(close, newton, distance)
+        )[pending]
+        pending = pending & ~(is_open | close | (far - near < 1e-9 * distance))
+        sound = (near < newton) & (newton < np.minimum(far, 4 * distance))
+        distance = np.where(sound, newton, np.minimum((near + far) / 2, 4 * distance))
+    return end  # type: ignore[no-any-return]
 
 
 def unseen_units(problem: VectorProblem, best: Solution, free: Booleans, level: float) -> Unseen:

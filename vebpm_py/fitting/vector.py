@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py.arrays import Derived, Floats, Numbers
+from vebpm_py.arrays import Booleans, Derived, Floats, Numbers
 from vebpm_py.data.checks import MAX_VAR
 from vebpm_py.data.design import NO_CODING, Coding, Design
 from vebpm_py.data.identifiability import scaling_of
@@ -57,8 +57,13 @@ class VectorProblem:
     def shape(self) -> tuple[int, ...]:
         return (self.source.size,)
 
-    def solve(self, exact: bool, held: Floats, start: Floats | None = None) -> Solution:
-        """Maximise over the parameters that are NaN in `held`, which has one row."""
+    def solve(
+        self, exact: bool, held: Floats, start: Floats | None = None, only: Booleans | bool = True
+    ) -> Solution:
+        """Maximise over the parameters that are NaN in `held`, which has one row.
+
+        `only` chooses among the columns of a matrix, and has no effect here.
+        """
         if not self.scaling.size:
             return self._solve(exact, held, start, self.scaling)
         # Centring mixes the mean with the coefficients, so a held mean rules it out.

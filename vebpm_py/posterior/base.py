@@ -70,7 +70,7 @@ class Posterior(Printable, ABC):
 
     def logpdf(self, mu: Numbers) -> Numbers:
         """Return the log density at mu. A point mass has infinite density."""
-        return self._logpdf(as_numbers("mu", mu))[()]
+        return self._logpdf(self._against_rows("mu", as_numbers("mu", mu)))[()]
 
     def pdf(self, mu: Numbers) -> Numbers:
         """Return the density at mu."""
@@ -78,15 +78,15 @@ class Posterior(Printable, ABC):
 
     def cdf(self, mu: Numbers) -> Numbers:
         """Return the probability of lying at or below mu."""
-        return self._tail(as_numbers("mu", mu), upper=False)[()]
+        return self._tail(self._against_rows("mu", as_numbers("mu", mu)), upper=False)[()]
 
     def sf(self, mu: Numbers) -> Numbers:
         """Return the probability of exceeding mu, accurately in the far tail."""
-        return self._tail(as_numbers("mu", mu), upper=True)[()]
+        return self._tail(self._against_rows("mu", as_numbers("mu", mu)), upper=True)[()]
 
     def ppf(self, p: Numbers) -> Numbers:
         """Return the quantile of mu at probability p."""
-        return self._quantiles(probabilities("p", p))[0][()]
+        return self._quantiles(self._against_rows("p", probabilities("p", p)))[0][()]
 
     def interval(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
         """Return the ends of the equal-tailed interval for mu; their exp bounds the rate."""
@@ -97,6 +97,16 @@ class Posterior(Printable, ABC):
     def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Numbers:
         """Return exact draws of mu, of shape ``size + self.shape``."""
         return self._sample((*draw_shape(size), *self.shape), np.random.default_rng(rng))[()]
+
+    def _against_rows(self, name: str, values: Floats) -> Floats:
+        try:
+            np.broadcast_shapes(values.shape, self.shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} of shape {values.shape} does not broadcast against rows of shape "
+                f"{self.shape}; for several values in every row, add an axis, as in [[0.1], [0.9]]"
+            ) from None
+        return values
 
     @property
     @abstractmethod
