@@ -62,6 +62,10 @@ def test_no_variance_is_the_poisson():
         )
 
 
+def test_a_mean_at_the_edge_of_floating_point():
+    assert_array_equal(PoissonLogNormal([705, 708, 709, 720], 0).sf(0), 1)
+
+
 def test_no_exposure_means_no_counts():
     counts = PoissonLogNormal(0, 1, s=0)
     assert_close([counts.pmf(0), counts.pmf(1), counts.cdf(0), counts.sf(3)], [1, 0, 1, 0], 1e-14)

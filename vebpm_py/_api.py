@@ -8,9 +8,10 @@ from vebpm_py.checking.reports import ColumnsReport, Report
 from vebpm_py.checking.trick import TrickEstimate, poisson_trick, poisson_trick_variance
 from vebpm_py.data.checks import BadValueError
 from vebpm_py.distribution import PoissonLogNormal
+from vebpm_py.fitting.exact_result import ExactFit
 from vebpm_py.fitting.mixture import MixtureFit, fit_mixture
 from vebpm_py.fitting.normal import fit_exact, fit_variational
-from vebpm_py.fitting.results import ExactFit, Fit, VariationalFit
+from vebpm_py.fitting.results import Fit, VariationalFit
 from vebpm_py.fitting.status import FitWarning, Status
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.exact import ExactPosterior, exact_posterior

@@ -9,14 +9,12 @@ from scipy import sparse
 
 from vebpm_py.arrays import Numbers
 from vebpm_py.data.checks import BadValueError, check_indexes
-from vebpm_py.data.matrix import row_totals
+from vebpm_py.data.matrix import tile_spans
+from vebpm_py.data.totals import row_totals
 from vebpm_py.fitting.normal import fit_exact, fit_variational
 from vebpm_py.fitting.results import Fit
-from vebpm_py.workers import chunks
 
 __all__ = ["fit"]
-
-_BLOCK_ENTRIES = 1 << 24
 
 
 def fit(
@@ -134,7 +132,7 @@ def _positions(adata: AnnData, genes: str | Sequence[str]) -> Any:
 def _layers(result: Fit, chosen: Any) -> list[Any]:
     cells, genes = result.shape
     values = np.empty((2, chosen.size, cells))
-    for span in chunks(chosen.size, max(1, _BLOCK_ENTRIES // cells)):
+    for span in tile_spans(chosen.size, cells):
         block = result.posterior[:, chosen[span]].compute()
         values[:, span] = block.mean.T, block.sd.T
     starts = np.append(0, np.cumsum(np.isin(np.arange(genes), chosen))) * cells

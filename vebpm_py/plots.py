@@ -14,9 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from vebpm_py.checking.divergence import divergences
 from vebpm_py.checking.goodness import GoodnessOfFit, goodness_of_fit
 from vebpm_py.checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
+from vebpm_py.fitting.exact_result import ExactFit
 from vebpm_py.fitting.mixture import MixtureFit
 from vebpm_py.fitting.normal import both_fits
-from vebpm_py.fitting.results import ExactFit, Fit
+from vebpm_py.fitting.results import Fit
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.gaussian import GaussianPosterior
 

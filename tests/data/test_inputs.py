@@ -65,6 +65,7 @@ def test_booleans(copies):
         ({"s": np.ones((2, 2))}, r"shape \(2, 2\)"),
         ({"weights": [1, 2, 3]}, "weights has 3 rows but x has 2"),
         ({"weights": [1, -2]}, r"weights\[1\] = -2"),
+        ({"x": np.eye(2), "weights": [0, 0]}, "no row is left"),
         ({"weights": [0, 0]}, "no row is left"),
         ({"covariates": [1, 2, 3]}, "covariates has 3 rows but x has 2"),
         (

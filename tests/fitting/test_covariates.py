@@ -92,6 +92,7 @@ def test_a_matrix_shares_one_design():
     alone = vb.fit_exact(A, covariates=z)
     assert list(found.status) == ["converged", "no_counts", "unbounded"]
     assert_allclose(found.standard_error.coef[0], alone.standard_error.coef)
+    assert vb.check(found, rng=0).grade[2] == "poor"
     assert_allclose(found.posterior[:, 0].mean, alone.posterior.mean)
 
 

@@ -81,6 +81,8 @@ def test_the_point_mass_holds_the_probability_on_neither_side():
 def test_edge_cases(family):
     with pytest.warns(vb.FitWarning, match="no_counts"):
         assert vb.fit_mixture([0, 0], family=family).posterior.rate.tolist() == [0, 0]
+    with pytest.warns(vb.FitWarning, match="no_counts"):
+        assert vb.fit_mixture([0, 5], weights=[1, 0], family=family).loglik == 0
     assert vb.fit_mixture([5], family=family).posterior.rate == pytest.approx(5)
     omitted = vb.fit_mixture([*A, np.nan], family=family, nan_policy="omit")
     assert omitted.posterior.mean[-1] == pytest.approx(omitted.prior.mean)

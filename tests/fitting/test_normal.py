@@ -128,6 +128,35 @@ def test_large_fits_end_where_no_direction_rises(fit, n, mean, var):
         assert abs(newton) < 1e-2
 
 
+@pytest.mark.parametrize("period", [2, 7, 49])
+@pytest.mark.parametrize("closed", [0, np.nan])
+def test_periodic_data_does_not_fool_the_sample(fit, period, closed):
+    x = counts(100_000, 11, 1)[0].astype(float)
+    x[::period] = closed
+    z, order = np.linspace(0, 1, x.size), np.random.default_rng(0).permutation(x.size)
+    assert_same_fit(fit(x, nan_policy="omit"), fit(x[order], nan_policy="omit"))
+    assert_same_fit(
+        fit(x, covariates=z, nan_policy="omit"),
+        fit(x[order], covariates=z[order], nan_policy="omit"),
+    )
+
+
+@pytest.mark.parametrize("row", range(4))
+def test_one_outlier_can_make_another_peak_the_highest(fit, row):
+    rng = np.random.default_rng(0)
+    s = np.exp(0.1 * rng.normal(size=10_000))
+    x = rng.poisson(1e6 * s)
+    x[row], s[row] = 20_000, 1e-9
+    assert fit(x, s).trace[-1] >= fit(x, s, var=0.03).trace[-1]
+
+
+@pytest.mark.parametrize("mean", [800, -800])
+def test_a_held_mean_far_from_the_counts(fit, mean):
+    found = fit(A[3:6], mean=mean)
+    assert found.prior.mean == mean
+    assert found.prior.var == pytest.approx((mean - 1.3) ** 2, rel=1e-3)
+
+
 def test_held_parameters():
     assert round(vb.fit_variational(A, mean=0).prior.var, 9) == 2.326211707
     assert round(vb.fit_exact(A, mean=0).prior.var, 9) == 2.463594180
@@ -136,7 +165,7 @@ def test_held_parameters():
     assert vb.fit_exact(A, var=0).prior.mean == pytest.approx(np.log(25 / 8))
 
 
-@pytest.mark.parametrize("start", [(0, 0), (0, 0.01), vb.Prior(5, 50), (-30, 1000)])
+@pytest.mark.parametrize("start", [(0, 0), (0, 0.01), vb.Prior(5, 50), (-30, 1000), (300, 0)])
 def test_any_start_reaches_the_global_maximum(fit, start):
     two_peaks = [3000, 3000, 0, 0, 20, 0, 30, 0], [3000, 3000, 1, 1, 1, 1, 1, 1]
     for data in ((A,), two_peaks, counts(30_000, 11, 1)):

@@ -31,6 +31,24 @@ def test_intervals_of_the_intercept_and_coefficients():
     assert fit.loglik - held.loglik == pytest.approx(DROP, abs=1e-7)
 
 
+def test_the_intercept_of_a_covariate_far_from_zero():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=500)
+    x = rng.poisson(np.exp(1 + 0.3 * z + 0.5 * rng.normal(size=500)))
+    fit = vb.fit_exact(x, covariates=z + 1e5)
+    found = fit.confidence_interval()
+    np.testing.assert_allclose(found.mean, -1e5 * found.coef[0, ::-1], rtol=1e-3)
+    assert vb.fit_exact(x, covariates=z + 1e5, start=fit).n_iter == 1
+
+
+def test_an_interval_that_never_closes():
+    x = np.add(A, 1)
+    assert vb.fit_exact(x, zero_truncated=True).confidence_interval().mean[0] == -np.inf
+    z = [0.1, -0.1, 0.6, 0.1, -0.5, 0.4, 1.3, 0.9]
+    fit = vb.fit_exact(x, zero_truncated=True, censored=x > 11, covariates=z)
+    assert fit.confidence_interval().var[1] == np.inf
+
+
 def test_what_does_not_apply_is_nan_and_says_so():
     fit = vb.fit_exact([2, 3, 3, 4, 3, 3])
     assert np.isnan(fit.standard_error.var)

@@ -8,8 +8,9 @@ from vebpm_py.checking.pairs import paired
 from vebpm_py.checking.path import poisson_trick_kl
 from vebpm_py.checking.reports import SPREAD, ColumnsReport, Report
 from vebpm_py.data.vector import Counts
+from vebpm_py.fitting.exact_result import ExactFit
 from vebpm_py.fitting.normal import both_fits
-from vebpm_py.fitting.results import ExactFit, Fit, VariationalFit
+from vebpm_py.fitting.results import Fit, VariationalFit
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.exact import ExactPosterior

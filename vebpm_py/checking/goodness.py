@@ -213,6 +213,9 @@ def _describe(fit: Fit | MixtureFit) -> tuple[_Marginal, float, int]:
     if rows.design.size:
         rows = replace(rows, log_s=rows.log_s + rows.design @ theta[1:-1], design=NO_DESIGN)
     censored = np.zeros(len(rows), bool) if tails.censored is None else tails.censored
+    rows = replace(
+        rows, weight=rows.weight * ~(censored & (rows.x == 0))
+    )  # "0 or more" says nothing.
     if isinstance(fit, MixtureFit):
         return _Marginal(rows, fit.prior, False, censored), fit.loglik, _mixture_parameters(fit)
     prior = MixturePrior(np.ones(1), theta[:1], theta[-1:], theta[0])

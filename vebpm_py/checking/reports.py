@@ -10,7 +10,8 @@ from vebpm_py.arrays import Floats, Integers, Numbers
 from vebpm_py.checking.divergence import Divergences
 from vebpm_py.checking.path import TrickKL
 from vebpm_py.display import Printable, number, table
-from vebpm_py.fitting.results import ExactFit, VariationalFit
+from vebpm_py.fitting.exact_result import ExactFit
+from vebpm_py.fitting.results import VariationalFit
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.priors import Prior
 
@@ -21,6 +22,7 @@ GOOD_VAR_ERROR, POOR_VAR_ERROR = 0.05, 0.15
 NEGLIGIBLE_ERRORS = 0.25
 """An error in var of fewer standard errors than this does not count."""
 
+_FAILED = ["unbounded", "max_iter"]
 _ADVICE = {
     "good": "The variational fit can be used as it is.",
     "fair": "It will do for ranking rows and for rough intervals. "
@@ -67,7 +69,8 @@ class _Comparison(Printable):
 
     def _grade(self, overlap: float = 1) -> Any:
         error = np.where(abs(self.var_error_in_se) < NEGLIGIBLE_ERRORS, 0, abs(self.var_error))
-        poor = (overlap < POOR_OVERLAP) | (error > POOR_VAR_ERROR)
+        failed = np.isin([self.variational.status, self.exact.status], _FAILED).any(axis=0)
+        poor = (overlap < POOR_OVERLAP) | (error > POOR_VAR_ERROR) | failed
         return np.where(
             poor,
             "poor",

@@ -11,8 +11,9 @@ from vebpm_py.cli.messages import in_the_files_terms, notices
 from vebpm_py.cli.output import as_json, staging, write_rows
 from vebpm_py.cli.request import Request
 from vebpm_py.display import table
+from vebpm_py.fitting.exact_result import ExactFit
 from vebpm_py.fitting.normal import both_fits, fit_exact
-from vebpm_py.fitting.results import ExactFit, Fit
+from vebpm_py.fitting.results import Fit
 from vebpm_py.fitting.status import MEANING, Status
 
 

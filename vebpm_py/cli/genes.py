@@ -28,7 +28,7 @@ def holds_genes(path: Path) -> bool:
 
 def read_genes(request: Request) -> Dataset:
     """Read a matrix, with each cell's total as its exposure unless a column is named."""
-    from vebpm_py.data.matrix import row_totals
+    from vebpm_py.data.totals import row_totals
 
     request.refuse("a matrix of genes", *_TABLE_ONLY)
     reader = _read_h5ad if request.file.suffix.lower() == ".h5ad" else _read_matrix_market

@@ -18,6 +18,7 @@ MAX_MEAN = 1e4
 Locate: TypeAlias = Callable[[int], tuple[int, ...]]
 """Gives the position in the whole argument of a flat position in the piece being checked."""
 
+NO_ROWS_LEFT = "no row is left to fit: each is missing, or has a weight or an s of 0"
 _MISSING = 'is missing; pass nan_policy="omit" to leave such rows out'
 
 

@@ -27,6 +27,7 @@ class Coding:
     levels: Mapping[Any, tuple[Any, ...] | None]
     """For each column that the user gave, its levels, or None if it holds numbers."""
     by_name: bool = False
+    """Whether new rows are matched by the columns' names, and not their order."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -80,7 +81,7 @@ def read_design(
     faulty = np.isinf(values) if policy.omits else ~np.isfinite(values)
     if faulty.any():
         j = int(faulty.argmax()) % values.shape[1]
-        owners = [name for name, levels in coding.levels.items() for _ in range(_width(levels))]
+        owners = [name for name, levels in coding.levels.items() for _ in range(width_of(levels))]
         label, column = (
             (f"covariates[{owners[j]!r}]", values[:, j]) if columns else ("covariates", values)
         )
@@ -92,12 +93,12 @@ def read_design(
     return Design(np.where(missing, average, values), coding, np.asarray(missing.any(axis=1)))
 
 
-def _width(levels: tuple[Any, ...] | None) -> int:
+def width_of(levels: tuple[Any, ...] | None) -> int:
     return 1 if levels is None else len(levels) - 1
 
 
 def _check_width(coding: Coding) -> None:
-    widths = {name: _width(levels) for name, levels in coding.levels.items()}
+    widths = {name: width_of(levels) for name, levels in coding.levels.items()}
     if not widths:
         raise ValueError("covariates have no columns; pass covariates=None for none")
     for name, width in widths.items():

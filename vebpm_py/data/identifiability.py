@@ -3,7 +3,7 @@
 import numpy as np
 
 from vebpm_py.arrays import Floats
-from vebpm_py.data.design import Coding
+from vebpm_py.data.design import Coding, width_of
 from vebpm_py.data.rows import Rows
 from vebpm_py.data.vector import Counts
 
@@ -78,7 +78,7 @@ def _refuse_separated(
     advice = "so the rate there has no estimate above 0. Drop or merge those rows"
     at = 0
     for column, levels in coding.levels.items():
-        width = 1 if levels is None else len(levels) - 1
+        width = width_of(levels)
         if levels is not None:
             every = rows.design[:, at : at + width] @ np.arange(1, width + 1)
             # With the mean held, the first level has no parameter of its own.

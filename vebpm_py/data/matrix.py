@@ -164,7 +164,7 @@ class CountMatrix:
         if self.in_memory:
             return self._summarise_tile(self.x, slice(0, height), 0, _even_work(self.x.indptr))
         if getattr(self.x, "format", None) == "csc":
-            spans = chunks(width, max(1, _TILE_ENTRIES // height))
+            spans = tile_spans(width, height)
             tiles = ((span.start, as_csc(self.x[:, span])) for span in spans)
             return [
                 columns
@@ -181,7 +181,7 @@ class CountMatrix:
             if len(grids) == 4:
                 grids[:] = [merge_grids(grids)]
 
-        Workers(1, self.workers.progress).map(add, chunks(height, max(1, _TILE_ENTRIES // width)))
+        Workers(1, self.workers.progress).map(add, tile_spans(height, width))
         return merge_grids(grids)
 
     def _summarise_tile(
@@ -220,13 +220,18 @@ class CountMatrix:
         """Return the dense block at sorted, distinct rows and columns."""
         if getattr(self.x, "format", None) == "csc":
             return dense(self.x[:, columns][rows])
-        bands = chunks(rows.size, max(1, _TILE_ENTRIES // self.x.shape[1]))
+        bands = tile_spans(rows.size, self.x.shape[1])
         blocks = [dense(self.x[rows[band]][:, columns]) for band in bands]
         return np.concatenate(blocks) if blocks else np.empty((0, columns.size))
 
 
 def _summarise_block(band: Band, tile: Any, first_column: int) -> list[Columns]:
     return band.summarise(as_csc(tile), first_column, _even_edges(tile.shape[1]), SERIAL)
+
+
+def tile_spans(length: int, across: int) -> list[slice]:
+    """Split one axis so that each tile, with all of the other axis, fits in memory."""
+    return chunks(length, max(1, _TILE_ENTRIES // across))
 
 
 def _even_edges(width: int) -> list[int]:
@@ -238,25 +243,3 @@ def _even_work(starts: NDArray[Any]) -> list[int]:
     cost = starts + 100 * np.arange(starts.size)
     edges = np.searchsorted(cost, np.arange(0, cost[-1], CHUNK // 4))
     return np.unique(np.append(edges, starts.size - 1)).tolist()  # type: ignore[no-any-return]
-
-
-def row_totals(x: Any) -> Any:
-    """Return each row's total in float64, lazily for Dask. Bad entries are left for the fit."""
-    if is_dask(x):
-        totals = x.map_blocks(_tile_totals, chunks=(x.chunks[0], 1), meta=np.empty((0, 0)))
-        return totals.sum(axis=1)
-    height, width = x.shape
-    if getattr(x, "format", None) == "csc":
-        spans = chunks(width, max(1, _TILE_ENTRIES // height))
-        return sum(_tile_totals(x[:, span])[:, 0] for span in spans)
-    bands = chunks(height, max(1, _TILE_ENTRIES // width))
-    return np.concatenate([_tile_totals(x[band])[:, 0] for band in bands])
-
-
-def _tile_totals(tile: Any) -> Floats:
-    tile = (
-        sparse.csr_array(tile, dtype=float, copy=True) if is_sparse(tile) else np.array(tile, float)
-    )
-    values = tile.data if is_sparse(tile) else tile
-    values[~((values >= 0) & (values < np.inf))] = 1
-    return np.asarray(tile.sum(axis=1)).reshape(-1, 1)

@@ -14,6 +14,8 @@ from vebpm_py.kernels.elementary import logarithm
 
 NO_DESIGN = np.empty((0, 0))
 
+_JITTER = np.random.default_rng(0).random(4099)
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -58,18 +60,33 @@ class Rows:
         return replace(packed, log_s=packed.log_s / stretch)
 
     def thinned(self, stride: int) -> "Rows":
-        """Return a weighted sample of about one row in `stride`. Rare counts above 0 all stay."""
-        informative = (self.x > 0) & self.counted
-        if np.count_nonzero(informative) * 4 >= len(self):
-            return self._every(stride)
-        positive = self[np.flatnonzero(informative)]
-        own_stride = max(1, 2 * stride * len(positive) // len(self))
-        others = self._every(stride)
-        return concatenate([positive._every(own_stride), others[others.x == 0]])
+        """Return a weighted sample of about one row in `stride`.
 
-    def _every(self, stride: int) -> "Rows":
-        kept = self[::stride]
-        return Rows(kept.x, kept.log_s, kept.weight * (len(self) / max(len(kept), 1)), kept.design)
+        Where counts above 0 are rare, they make up as much as half of it.
+        """
+        counted = self.counted
+        positive = (self.x > 0) & counted
+        if np.count_nonzero(positive) * 4 >= len(self):
+            sample = self._one_in(stride)
+            return sample if counted.all() else sample[sample.counted]
+        rare, zeros = self[np.flatnonzero(positive)], np.flatnonzero(counted & ~positive)
+        chosen = zeros[_scattered(zeros.size, stride)]
+        own_stride = max(1, 2 * stride * len(rare) // len(self))
+        return concatenate([rare._one_in(own_stride), self[chosen]._standing_for(zeros.size)])
+
+    def _one_in(self, stride: int) -> "Rows":
+        return self[_scattered(len(self), stride)]._standing_for(len(self))
+
+    def _standing_for(self, count: int) -> "Rows":
+        return replace(self, weight=self.weight * (count / max(len(self), 1)))
+
+
+def _scattered(size: int, stride: int) -> Integers:
+    """Return one position in each run of `stride`. An even spacing could fall on closed Sundays."""
+    firsts = np.arange(0, size, stride)
+    return np.minimum(
+        firsts + (np.resize(_JITTER, firsts.size) * stride).astype(np.int64), size - 1
+    )
 
 
 NO_ROWS = Rows(np.empty(0), np.empty(0), np.empty(0))

@@ -36,7 +36,11 @@ class Source(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """The objective is the sum over `packed`, `stubborn`, and the chunks marked as `loose`."""
+    """The objective is the sum over `packed`, `stubborn`, and the chunks marked as `loose`.
+
+    Packed rows are compressed. Stubborn rows could not be, but are few enough to keep. A loose
+    chunk has too many of those, and is read again in each sweep.
+    """
 
     packed: Rows
     stubborn: Rows = NO_ROWS

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vebpm_py.arrays import Booleans, Floats
-from vebpm_py.data.checks import is_dask
+from vebpm_py.data.checks import NO_ROWS_LEFT, is_dask
 from vebpm_py.data.design import NO_CODING, Coding, Design
 from vebpm_py.data.identifiability import SeparationError
 from vebpm_py.data.inputs import read_vector
 from vebpm_py.data.rows import NO_DESIGN
-from vebpm_py.fitting.solution import Effort, Solution, blank, climb_columns, join
+from vebpm_py.fitting.solution import Effort, Solution, blank, climb_columns, join, outset
 from vebpm_py.fitting.vector import VectorProblem, vector_problem
 from vebpm_py.kernels.ascent import NO_COUNTS, UNBOUNDED
 from vebpm_py.posterior.base import Posterior
@@ -78,20 +78,14 @@ class ColumnsProblem:
 
         def together(k: int) -> Solution:
             group, span = self.groups[k], slice(*self._firsts[k : k + 2])
+            theta, free = np.nan_to_num(held[span], neginf=-np.inf), np.isnan(held[0])
+            if free[0]:
+                theta[:, 0] = outset(group.rows, group.bounds)
             first = None if start is None else starts[span]
-            return join(
-                [
-                    climb_columns(
-                        group.rows,
-                        group.bounds,
-                        exact,
-                        held[span],
-                        first,
-                        self.effort,
-                        only=chosen[span],
-                    )[0]
-                ]
+            found, _ = climb_columns(
+                group.rows, group.bounds, exact, theta, free, first, self.effort, only=chosen[span]
             )
+            return join([found])  # This trims the traces.
 
         if self.design:
             return join(self.matrix.workers.map(alone, range(width)))
@@ -123,4 +117,7 @@ def columns_problem(
     """Check and summarise a matrix."""
     if design and design.incomplete is not None:
         matrix = replace(matrix, s=np.where(design.incomplete, np.nan, matrix.s))
-    return ColumnsProblem(matrix, matrix.summarise(), effort, design, intercept, labels)
+    groups = matrix.summarise()
+    if not any(len(group.rows) or group.loose.any() for group in groups):
+        raise ValueError(NO_ROWS_LEFT)
+    return ColumnsProblem(matrix, groups, effort, design, intercept, labels)

@@ -10,11 +10,11 @@ from vebpm_py.data.checks import Policy, is_dask
 from vebpm_py.data.gauss_rule import positive_rows
 from vebpm_py.data.inputs import as_counts
 from vebpm_py.display import Printable, number
+from vebpm_py.fitting.exact_result import ExactFit
 from vebpm_py.fitting.grids import FAMILIES, Grids, Weighed
 from vebpm_py.fitting.normal import read_problem
-from vebpm_py.fitting.results import ExactFit
 from vebpm_py.fitting.solution import Effort
-from vebpm_py.fitting.status import Status, warn_of
+from vebpm_py.fitting.status import BY_CODE, Status, warn_of
 from vebpm_py.fitting.vector import VectorProblem
 from vebpm_py.kernels.ascent import CONVERGED, MAX_ITER, NO_COUNTS
 from vebpm_py.posterior.mixture import MixturePosterior
@@ -138,7 +138,7 @@ def fit_mixture(
         code = CONVERGED if len(found.trace) <= max_iter else MAX_ITER
     prior, gap, trace = found.prior, found.gap, found.trace
     posterior = MixturePosterior(model, prior)
-    loglik = float(np.sum(every.weight * posterior.log_marginal))
+    loglik = float(np.sum(every.weight * posterior.log_marginal, where=every.counted))
     if loglik < normal.loglik:  # By rounding, where one normal is the best mixture.
         prior, posterior, loglik = single, MixturePosterior(model, single), normal.loglik
     warn_of(np.array([code]), columns=False, stacklevel=2)
@@ -148,7 +148,7 @@ def fit_mixture(
         loglik,
         gap,
         family,
-        list(Status)[code],
+        BY_CODE[code],
         len(trace) - 1,
         frozen(trace),
         normal,

@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vebpm_py.arrays import Floats, Numbers
-from vebpm_py.data.checks import Policy, check_indexes, is_dask, prior_values
+from vebpm_py.data.checks import NO_ROWS_LEFT, Policy, check_indexes, is_dask, prior_values
 from vebpm_py.data.design import read_design
 from vebpm_py.data.inputs import as_counts, is_on_disk, read_matrix, read_vector
 from vebpm_py.fitting.columns import ColumnsProblem, Problem, columns_problem
-from vebpm_py.fitting.results import ExactFit, Fit, VariationalFit
+from vebpm_py.fitting.exact_result import ExactFit
+from vebpm_py.fitting.results import Fit, VariationalFit
 from vebpm_py.fitting.solution import Effort
 from vebpm_py.fitting.status import warn_of
 from vebpm_py.fitting.vector import VectorProblem, vector_problem
@@ -193,8 +194,8 @@ def read_problem(
         )
     source = read_vector(x, s, weights, policy, workers, copy=bool(extras))
     problem = vector_problem(source, effort, design, intercept, zero_truncated, censored)
-    if not (problem.summary.ladder()[0] or problem.tails.rows):
-        raise ValueError("no row is left to fit: each is missing, or has a weight or an s of 0")
+    if not (len(problem.summary.packed) or problem.summary.ladder()[0] or problem.tails.rows):
+        raise ValueError(NO_ROWS_LEFT)
     return problem
 
 
@@ -241,12 +242,15 @@ def _theta(problem: Problem, mean: Numbers, var: Numbers, prefix: str) -> Floats
 def _start(problem: Problem, start: Start) -> Floats | None:
     if start is None:
         return None
+    if (
+        isinstance(start, Fit)
+        and start.coef_names == problem.coding.names
+        and start.shape[1:] == problem.shape[1:]
+    ):
+        return start.solution.theta
     prior = start.prior if isinstance(start, Fit) else start
     if not isinstance(prior, Prior):
         if not isinstance(prior, tuple | list) or len(prior) != 2:
             raise TypeError(f"start must be a Prior, a fit or (mean, var), got {start!r}")
         prior = Prior(*prior)
-    theta = _theta(problem, prior.mean, prior.var, "start's ")
-    if isinstance(start, Fit) and start.coef_names == problem.coding.names:
-        theta[:, 1:-1] = start.coef
-    return theta
+    return _theta(problem, prior.mean, prior.var, "start's ")

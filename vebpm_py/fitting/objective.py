@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from vebpm_py.arrays import Floats
-from vebpm_py.data.rows import NO_DESIGN, Rows
+from vebpm_py.data.rows import Rows
 from vebpm_py.data.summary import Source
-from vebpm_py.kernels.sweep import NO_TABLE, sweep
+from vebpm_py.kernels.sweep import NO_TABLE, NO_TERMS, sweep
 from vebpm_py.posterior.marginal import series_table
 from vebpm_py.posterior.survival import survival_terms
 from vebpm_py.workers import Workers, chunks
@@ -70,9 +70,9 @@ def _expand(
     rows: Rows,
     is_tail: bool = False,
 ) -> Floats:
-    given = survival_terms(rows.x, _eta(rows, scaling, theta), theta[-1]) if is_tail else NO_DESIGN
+    ready = survival_terms(rows.x, _eta(rows, scaling, theta), theta[-1]) if is_tail else NO_TERMS
     out = np.empty((theta.size + 1,) * 2)
-    sweep(rows.x, rows.log_s, rows.weight, rows.design, scaling, given, exact, *table, theta, out)
+    sweep((rows.x, rows.log_s, rows.weight, rows.design, scaling, ready, exact, *table), theta, out)
     return out
 
 

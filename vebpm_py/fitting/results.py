@@ -1,30 +1,24 @@
 """The results of fitting a normal prior."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from vebpm_py.arrays import Floats, Numbers, frozen
-from vebpm_py.data.checks import MAX_VAR, Policy, check_level, prior_values
+from vebpm_py.data.checks import Policy
 from vebpm_py.data.design import read_design
-from vebpm_py.display import Printable, number, table
+from vebpm_py.display import Printable
 from vebpm_py.distribution import PoissonLogNormal
-from vebpm_py.fitting import uncertainty
 from vebpm_py.fitting.columns import ColumnsProblem, Problem
+from vebpm_py.fitting.printing import describe_columns, describe_vector
 from vebpm_py.fitting.solution import Solution
-from vebpm_py.fitting.status import BY_CODE, MEANING, Status
-from vebpm_py.fitting.vector import VectorProblem
-from vebpm_py.kernels.ascent import BOUNDARY
+from vebpm_py.fitting.status import BY_CODE, Status, has_converged
 from vebpm_py.posterior.base import Posterior
 from vebpm_py.posterior.exact import exact_posterior
 from vebpm_py.posterior.gaussian import variational_posterior
 from vebpm_py.priors import Prior
-
-_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,9 +63,9 @@ class Fit(Printable):
     def _report(cls, problem: Problem, solution: Solution, held: Floats) -> Self:
         theta, codes, n_iter = solution.theta, solution.status, solution.n_iter
         mean, var, *fields = (
-            _per_fit(problem, values)
+            per_fit(problem, values)
             for values in (
-                *(theta[:, 0], theta[:, -1], theta[:, 1:-1], BY_CODE[codes], codes <= BOUNDARY),
+                *(theta[:, 0], theta[:, -1], theta[:, 1:-1], BY_CODE[codes], has_converged(codes)),
                 *(n_iter, solution.trace[:, : n_iter.max() + 1]),
             )
         )
@@ -131,6 +125,8 @@ class Fit(Printable):
         if (covariates is None) == bool(self.coef_names):
             expected = f"the covariates {self.coef_names}" if self.coef_names else "no covariates"
             raise ValueError(f"this fit has {expected}, and covariates= of new rows must match")
+        if np.isnan(self.prior.mean).any():
+            raise ValueError("some columns have no estimate; use fit.column(j) for the others")
         if len(self.shape) == 2 and np.ndim(s) == 1:
             s = np.asarray(s)[:, None]
         if covariates is None:
@@ -143,9 +139,7 @@ class Fit(Printable):
         coefficients = {
             f"coef_{name}": self.coef[..., j][()] for j, name in enumerate(self.coef_names)
         }
-        objective = {
-            "loglik" if self.exact else "elbo": _per_fit(self.problem, self.solution.value)
-        }
+        objective = {"loglik" if self.exact else "elbo": per_fit(self.problem, self.solution.value)}
         ending = {"status": self.status, "converged": self.converged, "n_iter": self.n_iter}
         return {
             "mean": self.prior.mean,
@@ -168,40 +162,15 @@ class Fit(Printable):
         return frame
 
     def __repr__(self) -> str:
-        kind, fields = "Exact" if self.exact else "Variational", self.to_dict()
-        objective = "loglik" if self.exact else "elbo"
+        kind = "Exact" if self.exact else "Variational"
         if len(self.shape) == 2:
-            tally = ", ".join(
-                f"{count:,} {status}" for status, count in Counter(self.status).most_common()
-            )
-            shown = [
-                name for name in ("mean", "var", "se_var", objective, "status") if name in fields
-            ]
-            rows = zip(self.column_names[:_SHOWN], *(fields[name] for name in shown), strict=False)
-            title = f"{kind} fit of {self.shape[0]:,} rows x {self.shape[1]:,} columns: {tally}"
-            return f"{title}\n{table([('column', *shown), *rows])}" + "\n  ..." * (
-                self.shape[1] > _SHOWN
-            )
-        names = ("mean", *self.coef_names, "var")
-        errors = self._error_column()
-        notes = ["held" if given else "" for given in ~np.isnan(self.held[0])]
-        rows = zip(
-            ["", *names], ["estimate", *self.solution.theta[0]], *errors, ["", *notes], strict=True
+            return describe_columns(kind, self.shape, self.column_names, self.to_dict())
+        return describe_vector(
+            kind, self.shape[0], self.coef_names, ~np.isnan(self.held[0]), self.to_dict()
         )
-        lines = [f"{kind} fit of {self.shape[0]:,} rows: {self.status}", table(list(rows))]
-        lines.append(f"  {objective} {number(fields[objective])}")
-        if self.status in MEANING:
-            no_error = "; it has no standard error there" * (
-                self.exact and self.status == "boundary"
-            )
-            lines.append(f"  Note: {MEANING[self.status]}{no_error}.")
-        return "\n".join(lines)
-
-    def _error_column(self) -> list[list[Any]]:
-        return []
 
 
-def _per_fit(problem: Problem, values: Any) -> Any:
+def per_fit(problem: Problem, values: Any) -> Any:
     """Drop the axis of columns from the results of a vector."""
     if isinstance(problem, ColumnsProblem):
         return frozen(values)
@@ -228,107 +197,4 @@ class VariationalFit(Fit):
     @property
     def elbo(self) -> Numbers:
         """The lower bound on the log-likelihood, with every constant."""
-        return _per_fit(self.problem, self.solution.value)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ExactFit(Fit):
-    """A `Fit` that maximises the marginal likelihood.
-
-    Examples
-    --------
-    >>> import vebpm_py as vb
-    >>> fit = vb.fit_exact([0, 1, 0, 3, 12, 2, 0, 7])
-    >>> round(fit.standard_error.var, 3), round(fit.overdispersion_test().statistic, 2)
-    (1.712, 18.56)
-    """
-
-    exact = True
-
-    @property
-    def loglik(self) -> Numbers:
-        """The log-likelihood."""
-        return _per_fit(self.problem, self.solution.value)
-
-    @cached_property
-    def standard_error(self) -> uncertainty.StandardErrors:
-        """Standard errors of `mean`, `var` and `coef`; NaN where one does not apply."""
-        errors = uncertainty.standard_errors(self.solution, np.isnan(self.held[0]))
-        parts = errors[:, 0], errors[:, -1], errors[:, 1:-1]
-        return uncertainty.StandardErrors(*(_per_fit(self.problem, part) for part in parts))
-
-    def confidence_interval(self, level: float = 0.95) -> uncertainty.ConfidenceIntervals:
-        """Return profile-likelihood intervals of `mean`, `var` and `coef`.
-
-        At var = 0 the interval for var starts at 0, and covers more often than `level`. A held
-        parameter, and a fit that did not converge, get NaN.
-        """
-        check_level(level)
-        ends = uncertainty.profile_intervals(self.problem, self.solution, self.held, level)
-        parts = ends[:, 0], ends[:, -1], ends[:, 1:-1]
-        mean, var, coef = (_per_fit(self.problem, part) for part in parts)
-        if len(self.shape) == 1:
-            mean, var = tuple(mean.tolist()), tuple(var.tolist())
-        return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names)
-
-    def overdispersion_test(self) -> uncertainty.OverdispersionTest:
-        """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""
-        if not np.isnan(self.held[0, -1]):
-            raise ValueError("var was held fixed, so there is no estimate of it to test")
-        poisson = self._at_var(True, 0.0)
-        found = uncertainty.overdispersion(self.solution.value, poisson, self.solution.theta[:, -1])
-        return uncertainty.OverdispersionTest(*(_per_fit(self.problem, part) for part in found))
-
-    def profile(self, var: Numbers = None) -> uncertainty.Profile:
-        """Return the profile log-likelihood and ELBO at these variances, or around the estimate."""
-        if not isinstance(self.problem, VectorProblem):
-            raise TypeError("a matrix has a profile for each column; use fit.column(j).profile()")
-        var = self._profile_grid(self.problem) if var is None else var
-        grid = np.atleast_1d(prior_values("var", var))
-        loglik = np.concatenate([self._at_var(True, value) for value in grid])
-        if self.problem.tails.rows:
-            return uncertainty.Profile(grid, loglik, np.full(grid.size, np.nan))
-        return uncertainty.Profile(
-            grid, loglik, np.concatenate([self._at_var(False, value) for value in grid])
-        )
-
-    def _profile_grid(self, problem: VectorProblem) -> Floats:
-        """Span three standard errors around both fits' variances, and include those."""
-        peaks = [self.prior.var]
-        if not problem.tails.rows:
-            peaks.append(problem.solve(False, self.held).theta[0, -1])
-        reach = 3 * self.standard_error.var
-        if not reach > 0:
-            upper = np.nan_to_num(self.confidence_interval().var[1], posinf=0)
-            reach = max(2 * upper, self.prior.var / 2) or 1.0
-        reach = max(reach, np.ptp(peaks) / 2)
-        low, high = max(min(peaks) - reach, min(peaks) / 3), min(max(peaks) + reach, MAX_VAR)
-        return np.union1d(np.linspace(low, high, 31), peaks)
-
-    def _at_var(self, exact: bool, var: float) -> Floats:
-        held = self.held.copy()
-        held[:, -1] = var
-        return self.problem.solve(exact, held).value
-
-    def unseen(self, level: float = 0.95) -> uncertainty.Unseen:
-        """Estimate how many units, such as species, a zero-truncated sample missed."""
-        check_level(level)
-        if not (isinstance(self.problem, VectorProblem) and self.problem.tails.zero_truncated):
-            raise ValueError("unseen units exist only in a fit with zero_truncated=True")
-        return uncertainty.unseen_units(self.problem, self.solution, np.isnan(self.held[0]), level)
-
-    def _errors(self) -> dict[str, Any]:
-        errors = self.standard_error
-        by_name = {
-            f"se_coef_{name}": errors.coef[..., j][()] for j, name in enumerate(self.coef_names)
-        }
-        return {"se_mean": errors.mean, "se_var": errors.var, **by_name}
-
-    def _error_column(self) -> list[list[Any]]:
-        errors = self.standard_error
-        column = ["std. error", errors.mean, *errors.coef, errors.var]
-        return (
-            [column, ["z", "", *(f"{z:.2f}" for z in self.coef / errors.coef), ""]]
-            if self.coef.size
-            else [column]
-        )
+        return per_fit(self.problem, self.solution.value)

@@ -9,7 +9,7 @@ import numpy as np
 from vebpm_py.arrays import Booleans, Floats, Integers
 from vebpm_py.data.checks import MAX_VAR, check_count
 from vebpm_py.data.rows import Rows
-from vebpm_py.kernels.ascent import MOST_STARTS, NO_COUNTS, fit_columns
+from vebpm_py.kernels.ascent import CONVERGED, MOST_STARTS, NO_COUNTS, fit_columns
 
 NO_SCALING = np.empty((2, 0))
 
@@ -86,47 +86,56 @@ def resolution(top: Any) -> Any:
     return 1 / (1 + top)
 
 
-def outset(rows: Rows, bounds: Integers, held: Floats) -> tuple[Floats, Floats]:
-    """Return each column's largest count, and theta at the plain Poisson fit or as held."""
-    theta, top = np.zeros((bounds.size - 1, held.shape[1])), np.zeros(bounds.size - 1)
-    filled = bounds[1:] > bounds[:-1]
-    theta[:, 0] = -np.inf
-    if len(rows):
-        firsts, shift = bounds[:-1][filled], rows.log_s.max()
-        top[filled] = np.maximum.reduceat(rows.x, firsts)
-        counts = np.add.reduceat(rows.weight * rows.x, firsts)
-        exposure = np.add.reduceat(rows.weight * np.exp(rows.log_s - shift), firsts)
-        with np.errstate(divide="ignore"):
-            theta[filled, 0] = np.log(counts / np.maximum(exposure, 1e-300)) - shift
-    return top, np.where(np.isnan(held), theta, held)
+def outset(rows: Rows, bounds: Integers) -> Floats:
+    """Return each column's mean in the plain Poisson fit."""
+    shift = rows.log_s.max() if len(rows) else 0
+    counts = _by_column(np.add, rows.weight * rows.x, bounds)
+    exposure = _by_column(np.add, rows.weight * np.exp(rows.log_s - shift), bounds)
+    with np.errstate(divide="ignore"):
+        return np.log(counts) - np.log(np.maximum(exposure, 5e-324)) - shift  # type: ignore[no-any-return]
+
+
+def _by_column(operation: np.ufunc, values: Floats, bounds: Integers) -> Floats:
+    """Reduce each column's values, with 0 for a column that has none."""
+    out, filled = np.zeros(bounds.size - 1), bounds[1:] > bounds[:-1]
+    out[filled] = operation.reduceat(values, bounds[:-1][filled])
+    return out
+
+
+def filled_start(start: Floats, otherwise: Floats, free: Booleans) -> Floats:
+    """Complete a user's start with what is held, and where it gives nothing finite."""
+    return np.where(free & np.isfinite(start), start, otherwise)
 
 
 def climb_columns(
     rows: Rows,
     bounds: Integers,
     exact: bool,
-    held: Floats,
+    theta: Floats,
+    free: Booleans,
     start: Floats | None,
     effort: Effort,
     scaling: Floats = NO_SCALING,
-    least_top: float = 0,
+    top: float | None = None,
     only: Booleans | bool = True,
 ) -> tuple[Solution, Floats]:
-    """Find each column's global maximum; also return the other summits, padded with NaN.
+    """Scan from theta for each column's global maximum; also return all summits, padded with NaN.
 
-    `held` has NaN for the parameters to estimate, alike in every column. Columns that
-    `only` leaves out are passed over as if they were empty.
+    `top` is the largest count, if the rows are a sample. Columns that `only` leaves out are
+    passed over as if they were empty.
     """
-    free = np.isnan(held[0])
-    top, theta = outset(rows, bounds, held)
-    empty = (top == 0) & ((theta[:, 0] == -np.inf) | (bounds[1:] == bounds[:-1]))
-    found = blank(theta, effort.steps, np.where(only & ~empty, 0, NO_COUNTS))
+    tops = _by_column(np.maximum, rows.x, bounds) if top is None else np.array([top])
+    empty = (theta[:, 0] == -np.inf) | (bounds[1:] == bounds[:-1])
+    found = blank(theta, effort.steps, np.where(only & ~empty, CONVERGED, NO_COUNTS))
     starts = np.full((len(theta), MOST_STARTS, free.size), np.nan)
     if start is not None:
-        starts[:, 0] = np.where(free & np.isfinite(start), start, theta)
-    data = bounds, rows.x, rows.log_s, rows.weight, rows.design, scaling
-    rules = resolution(np.maximum(top, least_top)), MAX_VAR, effort.tolerance()
-    outputs = theta, found.expansion, found.trace, found.status, found.n_iter
-    arguments: tuple[Any, ...] = *data, exact, free, *rules, starts, *outputs
-    fit_columns(*arguments)
+        starts[:, 0] = filled_start(start, theta, free)
+    fit_columns(
+        (bounds, rows.x, rows.log_s, rows.weight, rows.design, scaling),
+        exact,
+        free,
+        (resolution(tops), MAX_VAR, effort.tolerance()),
+        starts,
+        (theta, found.expansion, found.trace, found.status, found.n_iter),
+    )
     return found, starts

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py.arrays import Integers
+from vebpm_py.arrays import Booleans, Integers
+from vebpm_py.kernels import ascent
 
 
 class Status(StrEnum):
@@ -39,16 +40,21 @@ class FitWarning(UserWarning):
     """
 
 
-BY_CODE: Any = np.array(list(Status), dtype=object)
-"""In the order of the codes in `kernels.ascent`."""
+_CODES = {status: getattr(ascent, status.name) for status in Status}
+BY_CODE: Any = np.array(sorted(Status, key=_CODES.__getitem__), dtype=object)
+"""The status that each code of the ascent stands for."""
 
 MEANING = {
     Status.BOUNDARY: "the counts vary no more than Poisson counts do, so var is 0",
     Status.NO_COUNTS: "every count is 0, so the mean is -inf and every rate is 0",
     Status.UNBOUNDED: "the likelihood has no finite maximum (as when a category has only zeros), "
     "so the prior is not an estimate",
-    Status.MAX_ITER: "the fit stopped before it converged; raise max_iter",
+    Status.MAX_ITER: "the fit stopped before it converged; a higher max_iter may help",
 }
+
+
+def has_converged(codes: Integers) -> Booleans:
+    return (codes == ascent.CONVERGED) | (codes == ascent.BOUNDARY)  # type: ignore[no-any-return]
 
 
 def warn_of(codes: Integers, columns: bool, stacklevel: int) -> None:

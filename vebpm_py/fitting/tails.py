@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vebpm_py.arrays import Booleans, Numbers
-from vebpm_py.data.checks import as_numbers, check_length, refuse_first
+from vebpm_py.data.checks import MAX_VAR, as_numbers, check_length, refuse_first
 from vebpm_py.data.rows import Rows
 from vebpm_py.data.vector import Counts
 from vebpm_py.kernels.compress import LARGE_COUNT
@@ -20,6 +20,11 @@ class Tails:
     rows: tuple[Rows, ...] = ()
     runaway: float = 0.0
     """The infinite mean at which the likelihood is greatest, or 0 if there is none."""
+
+    @property
+    def var_limit(self) -> float:
+        """A truncated likelihood is a ratio of tiny probabilities, and loses its digits sooner."""
+        return 1e3 if self.zero_truncated else MAX_VAR
 
 
 NO_TAILS = Tails()

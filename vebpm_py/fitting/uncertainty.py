@@ -11,8 +11,9 @@ from vebpm_py.data.checks import MAX_MEAN, MAX_VAR
 from vebpm_py.display import Printable, number, table
 from vebpm_py.fitting.columns import Problem
 from vebpm_py.fitting.solution import Solution
+from vebpm_py.fitting.status import has_converged
 from vebpm_py.fitting.vector import VectorProblem
-from vebpm_py.kernels.ascent import BOUNDARY, CONVERGED
+from vebpm_py.kernels.ascent import BOUNDARY, MAX_ITER, UNBOUNDED
 from vebpm_py.posterior.survival import survival_terms
 
 
@@ -96,9 +97,7 @@ def covariance(solution: Solution, free: Booleans) -> Floats:
     moving[:, -1] &= solution.status != BOUNDARY
     both, identity = moving[:, :, None] & moving[:, None, :], np.eye(free.size)
     information = np.where(both, -solution.expansion[:, 1:, 1:], identity)
-    sound = np.isin(solution.status, (CONVERGED, BOUNDARY)) & (
-        np.linalg.slogdet(information)[0] > 0
-    )
+    sound = has_converged(solution.status) & (np.linalg.slogdet(information)[0] > 0)
     inverse = np.linalg.inv(np.where(sound[:, None, None], information, identity)) * both
     inverse[~sound] = np.nan
     return solution.basis @ inverse @ solution.basis.transpose(0, 2, 1)
@@ -135,10 +134,11 @@ def _profile_end(
     """Solve sqrt(2 drop in loglik) = z, which is nearly linear, by Newton's method in a bracket."""
     estimate, held = best.theta[:, j], np.broadcast_to(held, best.theta.shape).copy()
     if j == held.shape[1] - 1:
-        room, beyond = (estimate, 0.0) if side < 0 else (MAX_VAR - estimate, np.inf)
+        limit = problem.tails.var_limit if isinstance(problem, VectorProblem) else MAX_VAR
+        room, beyond = (estimate, 0.0) if side < 0 else (limit - estimate, np.inf)
     else:
-        room, beyond = MAX_MEAN * best.basis[:, j, j], side * np.inf
-    pending = np.isin(best.status, (CONVERGED, BOUNDARY))
+        room, beyond = np.maximum(MAX_MEAN * best.basis[:, j, j], 100 * reach), side * np.inf
+    pending = has_converged(best.status)
     end, near, far = np.array([np.nan, 0, np.inf])[:, None].repeat(estimate.size, axis=1)
     distance = reach
     for _ in range(100):
@@ -148,13 +148,19 @@ def _profile_end(
         held[:, j] = np.where(pending, estimate + side * distance, 0)
         found = problem.solve(True, held, only=pending)
         root = np.sqrt(np.maximum(2 * (best.value - found.value), 0))
+        root[found.status == MAX_ITER] = np.inf  # Too far out to solve, so come back.
         near, far = np.where(root < z, (distance, far), (near, distance))
         slope = -side * found.expansion[:, 0, j + 1] / found.basis[:, j, j]
-        newton = np.where(slope > 0, distance + (z - root) * root / slope, np.inf)
-        is_open, close = (root < z) & (distance == room), abs(newton - distance) < 1e-5 * distance
+        newton = np.where(
+            (slope > 0) & (root < np.inf), distance + (z - root) * root / slope, np.inf
+        )
+        # Where var runs off to its limit, the profile is higher than can be computed.
+        is_open = ((root < z) & (distance == room)) | (found.status == UNBOUNDED)
+        close = abs(newton - distance) < 1e-5 * distance
         end[pending] = np.where(
             is_open, beyond, estimate + side * np.where(close, newton, distance)
         )[pending]
+        end[pending & (found.status == MAX_ITER)] = np.nan
         pending = pending & ~(is_open | close | (far - near < 1e-9 * distance))
         sound = (near < newton) & (newton < np.minimum(far, 4 * distance))
         distance = np.where(sound, newton, np.minimum((near + far) / 2, 4 * distance))
@@ -167,7 +173,7 @@ def unseen_units(problem: VectorProblem, best: Solution, free: Booleans, level: 
     design = rows.design if rows.design.size else np.empty((len(rows), 0))
     weight = -np.broadcast_to(rows.weight, len(rows))
     observed = float(weight.sum())
-    if best.status[0] not in (CONVERGED, BOUNDARY):
+    if not has_converged(best.status)[0]:
         return Unseen(observed, math.nan, math.nan, math.nan, (math.nan, math.nan), level)
     eta = theta[0] + design @ theta[1:-1] + rows.log_s
     log_seen, by_eta, by_var = survival_terms(floats(1), eta, theta[-1])[:3]

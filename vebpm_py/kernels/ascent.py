@@ -26,7 +26,7 @@ from vebpm_py.kernels.jit import (
     kernel,
     merged,
 )
-from vebpm_py.kernels.sweep import NO_TABLE, evaluate
+from vebpm_py.kernels.sweep import NO_TABLE, NO_TERMS, evaluate
 
 CONVERGED, BOUNDARY, NO_COUNTS, UNBOUNDED, MAX_ITER = range(5)
 MOST_STARTS = 5
@@ -35,6 +35,7 @@ _SCAN_RATIO = 3.0
 _SCAN_TOP = 8.0  # Above this, the variance dwarfs every row's noise and the profile has one peak.
 _SCAN_TOL, _SCAN_STEPS = 0.15, 60
 _STALL = 1e-6  # Newton's steps shrink fast once they are this small, unless they are rounding.
+_STUCK = 1e-3  # A step this large that no shortening makes good is a failure, and not rounding.
 _ROUNDING = 1e-10  # Objectives this close, relatively, may differ by rounding alone.
 
 
@@ -120,7 +121,7 @@ def climb(
         scale = var + rules.resolution
         finest = max(rules.tol * min(1.0, math.sqrt(scale)), 1e-14 * (1 + abs(theta[0])))
         size = max(largest / finest, abs(var_step) / (max(rules.tol, 1e-13) * scale))
-        if not size + abs(value) < math.inf:
+        if not size + abs(value) + abs(step[0]) < math.inf:
             return MAX_ITER, n_iter - 1
         if 0.5 * last_size < size < _STALL / rules.tol:
             size = 0.0
@@ -143,6 +144,8 @@ def climb(
             _copy(work, expansion)
             value = max(value, work[0, 0])
             radius = max(4.0, 2 * fraction * largest)
+        elif size * rules.tol > _STUCK:
+            return MAX_ITER, n_iter - 1
         trace[n_iter] = value
         if fraction * size <= 1:
             if move_var and theta[-1] >= rules.var_limit:
@@ -166,12 +169,18 @@ def scan(objective: Any, theta: OutVector, free: Flags, rules: Rules, starts: Ou
     rough = Rules(rules.resolution, rules.var_limit, _SCAN_TOL, _SCAN_STEPS)
     found, last_value, was_rising = 0, -math.inf, True
     theta[-1] = 0.0
+    _copy(theta, before)
     while found < len(starts):
         var = theta[-1]
         climb(objective, theta, free, False, rough, expansion, trace)
         _profile(expansion, free, work)
-        value, rising = work[0, 0], work[0, -1] > 0 and var < rules.var_limit
-        higher = not value <= last_value
+        value, slope = work[0, 0], work[0, -1]
+        # A held mean far from the counts overflows the objective, until var is large enough.
+        sound = abs(value) + abs(slope) < math.inf
+        rising, higher = (
+            (slope > 0 or not sound) and var < rules.var_limit,
+            value > last_value or not sound,
+        )
         # A peak lies behind if the profile has turned down, or has moved against both slopes.
         if (was_rising and not (rising and higher)) or (higher and not rising):
             _copy(theta if higher else before, starts[found])
@@ -179,14 +188,14 @@ def scan(objective: Any, theta: OutVector, free: Flags, rules: Rules, starts: Ou
         if var >= _SCAN_TOP and not rising:
             break
         _copy(theta, before)
-        last_value, was_rising = value, rising
+        last_value, was_rising = value if sound else -math.inf, rising
         target = min(_SCAN_RATIO * (var + rules.resolution) - rules.resolution, rules.var_limit)
         for k in range(1, size):
             work[0, k] = 0.0  # The climb has taken Newton's step at this var already.
         _follow(work, free, target - var, step)
         reach = 2.0 + target - var
         for k in range(size - 1):
-            theta[k] += min(max(step[k], -reach), reach)
+            theta[k] += min(max(step[k], -reach), reach) if sound else 0.0
         theta[-1] = target
     return found
 
@@ -195,19 +204,24 @@ def scan(objective: Any, theta: OutVector, free: Flags, rules: Rules, starts: Ou
 def ascend(
     objective: Any,
     starts: OutMatrix,
+    given: int,
     free: Flags,
     rules: Rules,
     theta: OutVector,
     expansion: OutMatrix,
     trace: OutVector,
 ) -> tuple[int, int]:
-    """Climb from each start, in place, and fill the outputs from the highest summit."""
+    """Climb from each start, in place, and fill the outputs from the highest summit.
+
+    The first `given` starts are the user's. The others cover every peak, so must all finish.
+    """
     path, local = np.empty(trace.size), np.empty(expansion.shape)
     status, n_iter, unfinished = MAX_ITER, 0, False
     for k in range(len(starts)):
         outcome, steps = climb(objective, starts[k], free, free[-1], rules, local, path)
-        unfinished |= outcome == MAX_ITER
-        if k == 0 or not path[steps] <= trace[n_iter] + 1e-13 * abs(trace[n_iter]):
+        unfinished |= outcome == MAX_ITER and k >= given
+        margin = -1e-13 if status == MAX_ITER else 1e-13  # A tie goes to a climb that finished.
+        if k == 0 or not path[steps] <= trace[n_iter] + margin * abs(trace[n_iter]):
             status, n_iter = outcome, steps
             _copy(starts[k], theta)
             _copy(local, expansion)
@@ -218,38 +232,37 @@ def ascend(
 
 @kernel
 def fit_columns(
-    bounds: Indices,
-    x: Vector,
-    log_s: Vector,
-    weight: Vector,
-    design: Matrix,
-    scaling: Matrix,
+    data: tuple[Indices, Vector, Vector, Vector, Matrix, Matrix],
     exact: bool,
     free: Flags,
-    resolution: Vector,
-    var_limit: float,
-    tol: float,
+    limits: tuple[Vector, float, float],
     starts: OutCube,
-    theta: OutMatrix,
-    expansion: OutCube,
-    trace: OutMatrix,
-    status: OutIndices,
-    n_iter: OutIndices,
+    solution: tuple[OutMatrix, OutCube, OutMatrix, OutIndices, OutIndices],
 ) -> None:
     """Fit each column whose status is not NO_COUNTS, scanning from its row of theta.
 
     `starts` holds NaN, but for an optional first start of each column, and receives the summits.
     """
+    bounds, x, log_s, weight, design, scaling = data
+    resolution, var_limit, tol = limits
+    theta, expansion, trace, status, n_iter = solution
     for column in range(bounds.size - 1):
         if status[column] == NO_COUNTS:
             continue
         begin, end = bounds[column], bounds[column + 1]
         own = x[begin:end], log_s[begin:end], weight[begin:end]
-        rows = *own, design, scaling, design[:0], exact, NO_TABLE, 0.0
+        rows = *own, design, scaling, NO_TERMS, exact, NO_TABLE, 0.0
         rules = Rules(resolution[column], var_limit, tol, trace.shape[1] - 1)
         points = starts[column]
         given = 0 if math.isnan(points[0, 0]) else 1
         count = given + scan(rows, theta[column], free, rules, points[given:])
         status[column], n_iter[column] = ascend(
-            rows, points[:count], free, rules, theta[column], expansion[column], trace[column]
+            rows,
+            points[:count],
+            given,
+            free,
+            rules,
+            theta[column],
+            expansion[column],
+            trace[column],
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
-from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
@@ -73,7 +73,7 @@ def kernel(function: F) -> F:
 def _compile(function: Callable[..., Any]) -> Any:
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+    signature = tuple(map(_numba_type, hints.values()))
     # numba's cache notices changes in the kernel's own file only, so its name carries the rest.
     stamped = FunctionType(function.__code__, function.__globals__)
     stamped.__qualname__ = f"{function.__name__}_{_source_digest()}"
@@ -81,6 +81,12 @@ def _compile(function: Callable[..., Any]) -> Any:
         return numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(stamped)
     except (RuntimeError, OSError):  # No cache folder is writable.
         return numba.njit(signature, nogil=True, **_OPTIONS)(stamped)
+
+
+def _numba_type(hint: Any) -> Any:
+    if get_origin(hint) is tuple:
+        return types.Tuple([_numba_type(member) for member in get_args(hint)])
+    return _SCALARS.get(hint) or hint.__metadata__[0]
 
 
 @cache

@@ -38,7 +38,8 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
     of d alone cancel at small w and those of y alone at large w.
     """
     var = at_least(var, POINT_MASS)
-    lam, half_precision = exp(log_lam), 0.5 / var
+    # Any higher, and the spacing would overflow to 0 and the march never end.
+    lam, half_precision = exp(at_most(log_lam, 600.0)), 0.5 / var
     spacing = 2 * math.pi / sqrt(_GAUSSIAN_BAND**2 * (lam + 1.0 / var) + _CLIFF_BAND**2)
     faint = log_lam < -600.0
     any_faint = any_of(faint & (log_lam > -math.inf))
@@ -79,7 +80,8 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
     c2, c3 = s_yd2 * scale - e_y * e_d2, s_yd3 * scale - e_y * e_d3
     k2 = c2 - 2.0 * e_d * k1
     k3 = c3 - 3.0 * e_d * c2 + 3.0 * (e_d * e_d - var_d) * k1
-    return log(mass * spacing / sqrt(var)) - 0.5 * LOG_TWO_PI, e_drop, var_d, k1, k2, k3
+    log_mass = at_most(log(mass * spacing / sqrt(var)) - 0.5 * LOG_TWO_PI, 0.0)
+    return where(var > POINT_MASS, log_mass, 0.0), e_drop, var_d, k1, k2, k3
 
 
 Series = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]

@@ -41,9 +41,10 @@ _BLOCK = 8 * WIDTH
 _GAUSSIAN_VAR = 1e-8
 
 
-NO_TABLE = np.empty((0, 0, 0))
+NO_TERMS, NO_TABLE = np.empty((0, 0)), np.empty((0, 0, 0))
 
 Swept = tuple[Vector, Vector, Vector, Matrix, Matrix, Matrix, bool, Cube, float]
+"""x, log s, weight, design, scaling, ready terms, exact, table and its origin; see `_sweep`."""
 
 
 @helper
@@ -72,11 +73,11 @@ def _dot(terms: OutMatrix, term: int, z: OutMatrix, j: int, k: int, size: int) -
 def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
     """Fill the expansion at theta.
 
-    Covariate j is (design[:, j] - scaling[0, j]) * scaling[1, j]. If `given` has any columns,
+    Covariate j is (design[:, j] - scaling[0, j]) * scaling[1, j]. If `ready` has any columns,
     its six rows are the rows' terms and x is not used.
     `table` is of `shape_series`, and may be empty.
     """
-    x, log_s, weight, design, scaling, given, exact, table, origin = rows
+    x, log_s, weight, design, scaling, ready, exact, table, origin = rows
     last = theta.size
     terms, z = np.empty((6, _BLOCK)), np.empty((last - 1, _BLOCK))
     for j in range(last + 1):
@@ -96,9 +97,9 @@ def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
             counted = (abs(row_weight) > 0.0) & (eta > -math.inf)
             for j in range(last - 1):
                 eta += theta[j] * load(z, j * _BLOCK + i)
-            if given.size:
+            if ready.size:
                 for k in range(6):
-                    term = row_weight * load(given, k * x.size + at)
+                    term = row_weight * load(ready, k * x.size + at)
                     store(terms, k * _BLOCK + i, where(counted, term, 0.0))
             else:
                 row = _row_terms(load(x, at), eta, theta[last - 1], exact, table, origin)
@@ -118,7 +119,7 @@ def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
 
 
 def evaluate(objective: Any, theta: OutVector, out: OutMatrix) -> None:
-    """Fill the expansion. The objective is a function, or in a kernel the arguments of `sweep`."""
+    """Fill the expansion. The objective is a function, or in a kernel the `Swept` rows."""
     objective(theta, out)
 
 
@@ -126,21 +127,9 @@ compiled_as(evaluate, _sweep)
 
 
 @kernel
-def sweep(
-    x: Vector,
-    log_s: Vector,
-    weight: Vector,
-    design: Matrix,
-    scaling: Matrix,
-    given: Matrix,
-    exact: bool,
-    table: Cube,
-    origin: float,
-    theta: OutVector,
-    out: OutMatrix,
-) -> None:
+def sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
     """Fill the expansion, from Python."""
-    evaluate((x, log_s, weight, design, scaling, given, exact, table, origin), theta, out)
+    evaluate(rows, theta, out)
 
 
 @kernel

@@ -27,6 +27,8 @@ class GaussianPosterior(Posterior):
     array([0.691, 0.5  ])
     """
 
+    _given: tuple[Numbers, Numbers]
+
     def __init__(self, m: Numbers, v: Numbers) -> None:
         m, v = as_numbers("m", m).astype(np.float64), as_numbers("v", v).astype(np.float64)
         refuse_first("m", m, [(~(m < np.inf), "is not a finite number")])
@@ -34,9 +36,7 @@ class GaussianPosterior(Posterior):
             "v", v, [(~((v >= 0) & (v < np.inf)), "is not a finite variance of 0 or more")]
         )
         try:
-            vars(self)["_moments"] = tuple(
-                frozen(both.view()) for both in np.broadcast_arrays(m, v)
-            )
+            vars(self)["_given"] = tuple(frozen(both.view()) for both in np.broadcast_arrays(m, v))
         except ValueError:
             raise ValueError(f"the shapes do not broadcast: m {m.shape}, v {v.shape}") from None
 
@@ -59,7 +59,7 @@ class GaussianPosterior(Posterior):
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
-        raise NotImplementedError  # Stored by the constructor, or computed by the subclass.
+        return self._given
 
     @cached_property
     def _rate(self) -> Numbers:

@@ -60,6 +60,7 @@ class _Components:
             joint += found[0] + np.log(weight)
             self.parts.append(_Component(floats(var), mode, log_lam, joint, *found))
         self.share = np.array([part.joint for part in self.parts])
+        np.maximum(self.share, -1e300, out=self.share)  # A count that a rate of 0 rules out.
         top = self.share.max(axis=0)
         self.share -= top
         total = np.exp(self.share, out=self.share).sum(axis=0)
