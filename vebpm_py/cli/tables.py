@@ -144,7 +144,7 @@ def _read_text(data: bytes, request: Request) -> Table:
             schema={str(k): types.get(k, pl.String) for k in range(width)},
             missing_columns="insert",
             raise_if_empty=False,
-        )
+        ).rechunk()  # Here it runs on all cores; `to_numpy` would do it on one.
 
     try:
         cells = parse(_plain_number_types(layout, request))

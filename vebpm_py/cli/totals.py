@@ -27,8 +27,11 @@ def find_totals(cells: Cells, counts: str) -> dict[int, str]:
             }
     rest = cells.without_rows(list(found))
     values = rest.numbers(counts)
-    largest = np.fmax.reduce(values, initial=0)
-    if largest >= _LEAST_SUM and np.nansum(values, dtype=float) == 2.0 * largest:
+    ends = np.concatenate([values[:_ENDS], values[-_ENDS:]])
+    largest = np.fmax.reduce(ends, initial=0)
+    # Most tables are cleared by their first rows alone.
+    possible = largest >= _LEAST_SUM and np.nansum(values[:_ENDS], dtype=float) <= 2.0 * largest
+    if possible and np.nansum(values, dtype=float) == 2.0 * largest:
         present, at = np.flatnonzero(~np.isnan(values)), int(np.nanargmax(values))
         if at in (present[0], present[-1]) and np.count_nonzero(values > 0) > 3:
             found[rest.table.cells[ROW][at]] = "holds the sum of the other counts"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -33,7 +34,10 @@ class Rows:
         return self.x.size
 
     def __getitem__(self, key: Any) -> Self:
-        design = floats(self.design[key]) if self.design.size else NO_DESIGN
+        design = NO_DESIGN
+        if self.design.size:  # `take` is several times faster than indexing rows by position.
+            by_position = isinstance(key, np.ndarray) and key.dtype != bool
+            design = floats(self.design.take(key, axis=0) if by_position else self.design[key])
         return type(self)(
             floats(self.x[key]), part(self.log_s, key), part(self.weight, key), design
         )
@@ -41,7 +45,10 @@ class Rows:
     @property
     def counted(self) -> Booleans:
         """Which rows take part in a fit."""
-        return np.broadcast_to((self.weight != 0) & (self.log_s > -np.inf), self.x.shape)
+        # NumPy combines a mask with a single flag far more slowly than with another mask.
+        has_weight, exposed = np.empty((2, len(self)), bool)
+        has_weight[:], exposed[:] = self.weight != 0, self.log_s > -np.inf
+        return has_weight & exposed  # type: ignore[no-any-return]
 
     @property
     def stubborn(self) -> Booleans:
@@ -81,6 +88,7 @@ class Rows:
         return replace(self, weight=self.weight * (count / max(len(self), 1)))
 
 
+@lru_cache(maxsize=2)  # Chunks share their length.
 def _scattered(size: int, stride: int) -> Integers:
     """Return one position in each run of `stride`. An even spacing could fall on closed Sundays."""
     firsts = np.arange(0, size, stride)

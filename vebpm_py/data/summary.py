@@ -50,6 +50,10 @@ class Summary:
     loose_top: float = 0.0
 
     @property
+    def has_rows(self) -> bool:
+        return any(map(len, (self.packed, self.stubborn, self.sample)))
+
+    @property
     def top(self) -> float:
         """The largest count."""
         kept = (rows.x.max() for rows in (self.packed, self.stubborn) if len(rows))

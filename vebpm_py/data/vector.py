@@ -52,7 +52,7 @@ class Counts:
     ) -> T:
         """Run the task on each chunk, or on those marked in `only`, and merge results in order."""
         # Rows with covariates cost more and never compress, so their tasks are shorter.
-        pieces = chunks(self.size, CHUNK // 8 if self.design.size else CHUNK)
+        pieces = chunks(self.size, CHUNK // 4 if self.design.size else CHUNK)
         pieces = pieces if only is None else list(compress(pieces, only))
         return merge(self.workers.map(lambda piece: task(self.rows(piece)), pieces))
 

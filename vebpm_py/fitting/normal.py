@@ -194,7 +194,7 @@ def read_problem(
         )
     source = read_vector(x, s, weights, policy, workers, copy=bool(extras))
     problem = vector_problem(source, effort, design, intercept, zero_truncated, censored)
-    if not (len(problem.summary.packed) or problem.summary.ladder()[0] or problem.tails.rows):
+    if not (problem.summary.has_rows or problem.tails.rows):
         raise ValueError(NO_ROWS_LEFT)
     return problem
 
