@@ -75,6 +75,14 @@ def test_whatever_a_writer_quotes_is_read_back(vebpm, x, separator, note):
     )
 
 
+def test_a_large_file(vebpm):
+    found = vebpm.json("fit", vebpm.file("x\n" + COLUMN * 10**6))
+    assert (found["rows"], found["exact"]["var"]) == (
+        8 * 10**6,
+        pytest.approx(vb.fit_exact(A).prior.var),
+    )
+
+
 def test_parquet_and_npy(vebpm):
     pl.DataFrame({"X": A, "s": np.array(S)}).write_parquet(vebpm.folder / "t[1].parquet")
     np.save(vebpm.folder / "x.npy", np.array(A, ">i2"))

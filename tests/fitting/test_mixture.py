@@ -44,6 +44,13 @@ def test_loglik_and_optimality_on_the_uncompressed_rows(family):
     assert_close(np.exp(parts - rows).mean(axis=1), 1, 1e-6)
 
 
+def test_tables_by_count_match_direct_computation():
+    posterior = vb.fit_mixture(*counts(100_000, -1, 1), family="nonparametric").posterior
+    few = posterior[:1500]
+    assert_close([posterior.mean[:1500], posterior.ppf(0.9)[:1500]], [few.mean, few.ppf(0.9)], 1e-9)
+    assert_close([posterior.var[:1500] / few.var, posterior.sf(1)[:1500] / few.sf(1)], 1, 1e-9)
+
+
 def test_weights_beat_long_em():
     likelihood = np.random.default_rng(0).random((12, 200)) ** 3
     pi = np.full(12, 1 / 12)

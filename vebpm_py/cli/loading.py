@@ -28,4 +28,5 @@ def load(request: Request) -> Dataset:
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read_column, request)
         import_module("vebpm_py.cli.commands")
+        import_module("vebpm_py.kernels.jit").warm_up()
         return reading.result()

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import mmap
 import re
 import sys
 import zlib
@@ -18,6 +19,8 @@ from vebpm_py.cli.layout import Layout, find_layout, folded
 from vebpm_py.cli.request import MAX_ROWS, MAX_TEXT_BYTES, Request, check_size
 
 ROW = "row"
+
+Bytes = bytes | mmap.mmap
 
 _HEAD_BYTES, _HEAD_LINES = 1 << 20, 200
 
@@ -94,13 +97,16 @@ def _read_npy(path: Path) -> pl.DataFrame:
     return pl.DataFrame({str(k + 1): column for k, column in enumerate(np.atleast_2d(array.T))})
 
 
-def _read_bytes(path: Path) -> bytes:
-    if str(path) != "-":
-        check_size("bytes", path.stat().st_size, MAX_TEXT_BYTES)
-    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+def _read_bytes(path: Path) -> Bytes:
+    if path.is_file() and (size := path.stat().st_size):
+        check_size("bytes", size, MAX_TEXT_BYTES)
+        with path.open("rb") as file:  # Copying a large file takes half as long as parsing it.
+            data: Bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    else:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is a workbook or an archive; save the table as CSV")
-    if not data.startswith(b"\x1f\x8b"):
+    if data[:2] != b"\x1f\x8b":
         return data
     unpacked = io.BytesIO()
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
@@ -109,17 +115,17 @@ def _read_bytes(path: Path) -> bytes:
     return unpacked.getvalue()
 
 
-def _as_utf8(data: bytes) -> bytes:
-    if data.isascii():  # Nothing to decode, as in most large files.
+def _as_utf8(data: Bytes) -> Bytes:
+    if np.frombuffer(data, np.uint8).max(initial=0) < 128:  # ASCII, as most large files are.
         return data
     from bs4 import UnicodeDammit
 
     return (
-        UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        UnicodeDammit(data[:], user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     ).encode()
 
 
-def _read_text(data: bytes, request: Request) -> Table:
+def _read_text(data: Bytes, request: Request) -> Table:
     head = data[:_HEAD_BYTES].decode(errors="ignore")
     if "\0" in head:
         raise ValueError(
@@ -129,13 +135,14 @@ def _read_text(data: bytes, request: Request) -> Table:
     layout = find_layout(lines, request.counts, request.no_header)
     width = max([len(layout.names), *map(len, layout.sample)])
     # A quote that opens no field, as in 5" pipe, is an ordinary character.
-    quoted = b'"' in data and re.search(
+    quoted = data.find(b'"') >= 0 and re.search(
         b"(^|[\r\n" + re.escape(layout.separator.encode()) + b'])"', data
     )
 
     def parse(types: dict[int, type[pl.DataType]]) -> pl.DataFrame:
         return pl.read_csv(
-            data,
+            data if isinstance(data, bytes) else request.file.resolve(),
+            glob=False,
             has_header=False,
             separator=layout.separator,
             quote_char='"' if quoted else None,
@@ -144,7 +151,7 @@ def _read_text(data: bytes, request: Request) -> Table:
             schema={str(k): types.get(k, pl.String) for k in range(width)},
             missing_columns="insert",
             raise_if_empty=False,
-        ).rechunk()  # Here it runs on all cores; `to_numpy` would do it on one.
+        )
 
     try:
         cells = parse(_plain_number_types(layout, request))
@@ -152,11 +159,11 @@ def _read_text(data: bytes, request: Request) -> Table:
         try:
             cells = parse({})
         except pl.exceptions.ComputeError:
-            _refuse_ragged(data, layout)
+            _refuse_ragged(data[:], layout)
             raise
     extra = [str(k) for k in range(len(layout.names), width)]
     if any(cells[name].str.strip_chars().str.len_bytes().sum() for name in extra):
-        _refuse_ragged(data, layout)
+        _refuse_ragged(data[:], layout)
     return Table(cells.drop(extra).with_row_index(ROW, offset=layout.rows + 1), layout.names)
 
 

@@ -48,7 +48,7 @@ class Rows:
         # NumPy combines a mask with a single flag far more slowly than with another mask.
         has_weight, exposed = np.empty((2, len(self)), bool)
         has_weight[:], exposed[:] = self.weight != 0, self.log_s > -np.inf
-        return has_weight & exposed  # type: ignore[no-any-return]
+        return has_weight & exposed
 
     @property
     def stubborn(self) -> Booleans:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origi
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
@@ -68,6 +69,11 @@ def kernel(function: F) -> F:
         return compiled()(*args)
 
     return cast(F, call)
+
+
+def warm_up() -> None:
+    """Load numba's registries, which the first call of a kernel would otherwise wait for."""
+    cpu_target.target_context.refresh()
 
 
 def _compile(function: Callable[..., Any]) -> Any:

@@ -15,7 +15,7 @@ from vebpm_py.data.vector import snapshot
 from vebpm_py.kernels.gaussian import posterior_mode
 from vebpm_py.kernels.lookup import look_up_pair, take
 from vebpm_py.posterior.rowwise import RowFunction, apply, rowwise, shape_of
-from vebpm_py.posterior.tables import SAMPLE, Table, tabulated, tabulated_by_count
+from vebpm_py.posterior.tables import SAMPLE, Table, rowwise_by_count, tabulated
 from vebpm_py.workers import Workers
 
 ShapeFunction: TypeAlias = Callable[..., Sequence[Floats]]
@@ -111,20 +111,15 @@ class Model:
 
     def map_by_count(self, function: RowFunction, *extra: Column, outputs: int = 1) -> list[Floats]:
         """Do `map` for a costly function that is smooth in log s, with tables for common counts."""
-        sample = self._sample((self.mean, *extra))
-        if sample is None or self.log_s.size == 1:
+        if self.log_s.size == 1 or any(array.size > 1 for array in (self.mean, self.var, *extra)):
             return self.map(function, *extra, outputs=outputs)
         shared = [floats(array).reshape(1) for array in (self.mean, self.var, *extra)]
 
         def row(x: Floats, log_s: Floats, *out: Floats) -> None:
             function(x, log_s, *shared, *out)
 
-        read = tabulated_by_count(
-            row, outputs, floats(sample.x), floats(sample.log_s), self._distinct_rows, self.workers
-        )
-        return self.map(
-            lambda x, log_s, *rest: read(x, log_s, *rest[-outputs:]), *extra, outputs=outputs
-        )
+        x = np.broadcast_to(self.x[...], shape_of(*self.arrays, *extra))
+        return rowwise_by_count(row, x, self.log_s[...], outputs, self.workers)
 
     @cached_property
     def _top(self) -> int | None:

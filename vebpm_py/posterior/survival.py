@@ -6,7 +6,7 @@ from vebpm_py.arrays import Floats, floats
 from vebpm_py.kernels.tails import count_tail
 from vebpm_py.posterior.marginal import marginal_terms
 from vebpm_py.posterior.rowwise import apply
-from vebpm_py.posterior.tables import SAMPLE, tabulated_by_count
+from vebpm_py.posterior.tables import rowwise_by_count
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -20,13 +20,11 @@ def fill_log_tail(x: Floats, eta: Floats, var: Floats, out: Floats, upper: bool 
 
 def log_at_least(x: Floats, eta: Floats, var: float) -> Floats:
     """Return log P(X >= x) for vectors with x > 0."""
-    x, eta = np.broadcast_arrays(x, eta)
 
     def row(x: Floats, eta: Floats, out: Floats) -> None:
         fill_log_tail(x, eta, floats(var), out)
 
-    stride = max(1, x.size // SAMPLE)
-    return apply(tabulated_by_count(row, 1, x[::stride], eta[::stride], x.size), x, eta)[0]
+    return rowwise_by_count(row, x, eta)[0]
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -6,14 +6,15 @@ computed from its shape, and a few thousand integrals serve any number of rows.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
+from numpy.typing import NDArray
 
-from vebpm_py.arrays import Floats, Integers, floats, part
+from vebpm_py.arrays import Floats, Integers, floats
 from vebpm_py.kernels.lookup import PIECES_PER_UNIT, TERMS, look_up
-from vebpm_py.posterior.rowwise import RowFunction, apply, rowwise
+from vebpm_py.posterior.rowwise import RowFunction, rowwise
 from vebpm_py.workers import SERIAL, Workers
 
 Curve: TypeAlias = Callable[[Floats], Sequence[Floats]]
@@ -29,7 +30,8 @@ _MARGIN = 1.0
 _LAST_TERM = 1e-9 * 2 ** (2 * TERMS - 3)
 _ROWS_PER_UNIT = 4 * TERMS * PIECES_PER_UNIT  # A table should serve four rows for each node.
 _MOST_COUNTS = 1000
-_STRETCH = 4  # A function of one count turns over 1 / sqrt(x), so its pieces are narrower.
+# A function of one count turns over 1 / sqrt(x) or less, so its pieces are this much narrower.
+_STRETCHES = 4, 16, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,38 +80,61 @@ def _build(curve: Curve, origin: float, units: int) -> Table:
     return Table(curve, origin, floats(paired.transpose(1, 2, 0)), len(values))
 
 
-def tabulated_by_count(
-    function: RowFunction, outputs: int, x: Floats, at: Floats, rows: int, workers: Workers = SERIAL
-) -> RowFunction:
-    """Return the row function of (x, at), with a table in `at` for each common count.
+def rowwise_by_count(
+    function: RowFunction,
+    x: NDArray[Any],
+    at: Floats,
+    outputs: int = 1,
+    workers: Workers = SERIAL,
+    stretches: Sequence[int] = _STRETCHES,
+) -> list[Floats]:
+    """Do `rowwise` for a costly function of (x, at), with a table in `at` for each common count.
 
-    This serves functions that do not reduce to one number, such as those of a mixture. `x` and
-    `at` are a sample of the rows. The tables lie side by side along one axis.
+    This serves functions that do not reduce to one number, such as those of a mixture. Rows that
+    one table misses go on together to a finer one, and in the end to the function itself.
     """
-    usable = np.isfinite(at) & (x < _MOST_COUNTS) & (x == np.floor(x))
+    x, at = np.broadcast_arrays(x, at)
+    read = _reader(function, x, at, outputs, workers, stretches[0]) if stretches else None
+    results = rowwise(read or function, x, at, outputs=outputs, workers=workers)
+    if read and (missed := np.isnan(results[0])).any():
+        rest = rowwise_by_count(function, x[missed], at[missed], outputs, workers, stretches[1:])
+        for result, values in zip(results, rest, strict=True):
+            result[missed] = values
+    return results
+
+
+def _reader(
+    function: RowFunction, x: NDArray[Any], at: Floats, outputs: int, workers: Workers, stretch: int
+) -> RowFunction | None:
+    """Lay the counts' tables side by side along one axis, if they pay. It reads NaN for a miss."""
+    if x.size < SAMPLE:
+        return None
+    stride = x.size // SAMPLE
+    counts, places = floats(x.flat[::stride]), at.flat[::stride]
+    usable = np.isfinite(places) & (counts < _MOST_COUNTS) & (counts == np.floor(counts))
     if not usable.any():
-        return function
-    least, low = x[usable].min(), at[usable].min() - _MARGIN / 2
-    span = int(np.ceil(_STRETCH * (at[usable].max() + _MARGIN / 2 - low)))
-    served = np.bincount((x[usable] - least).astype(int)) * rows / x.size
-    saved = np.cumsum(served - span * _ROWS_PER_UNIT / 2)
+        return None
+    counts, places = counts[usable], places[usable]
+    least, low = counts.min(), places.min() - _MARGIN / 2
+    span = int(np.ceil(stretch * (places.max() + _MARGIN / 2 - low)))
+    saved = np.cumsum(
+        stride * np.bincount((counts - least).astype(int)) - span * _ROWS_PER_UNIT / 2
+    )
     if saved.max() <= 0:
-        return function
+        return None
 
     def curve(place: Floats) -> list[Floats]:
         count, offset = np.divmod(place, span)
         return rowwise(
-            function, least + count, low + offset / _STRETCH, outputs=outputs, workers=workers
+            function, least + count, low + offset / stretch, outputs=outputs, workers=workers
         )
 
     table = _build(curve, 0.0, span * (int(saved.argmax()) + 1))
 
     def read(x: Floats, at: Floats, *out: Floats) -> None:
-        offset = _STRETCH * (at - low)
+        offset = stretch * (at - low)
         inside = (offset >= 0) & (offset < span) & (x == np.floor(x))
-        values, missed = table.read(np.where(inside, (x - least) * span + offset, -1.0))
-        if missed.size:
-            values[:, missed] = apply(function, part(x, missed), part(at, missed), outputs=outputs)
+        values, _ = table.read(np.where(inside, (x - least) * span + offset, -1.0))
         for target, found in zip(out, values, strict=True):
             target[:] = found
 
