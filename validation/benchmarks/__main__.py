@@ -16,6 +16,7 @@ SECTIONS = {
     "matrix": scale.matrix,
     "dask": scale.cluster,
     "cli": command_line.run,
+    "commands": command_line.by_size,
     "interfaces": interfaces.run,
 }
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
-from validation.benchmarks.timing import best, duration, header, row
+from validation.benchmarks.timing import SIZES, best, duration, header, row
+from validation.markdown import print_row
 from validation.simulate import counts
 
 SMALL = Path(__file__).parents[1] / "data" / "doctor_visits.csv"
@@ -25,6 +26,10 @@ def _python(*arguments: object, repeats: int = 7, **environment: str) -> float:
     )
 
 
+def _write(path: Path, n: int, seed: int) -> None:
+    pl.DataFrame(dict(zip("xs", counts(n, 0, 1, seed=seed), strict=True))).write_csv(path)
+
+
 def run(options: Namespace) -> None:
     numba = _python("-c", "import numba")
     print(f"Importing numba takes {duration(numba)}.")
@@ -38,9 +43,7 @@ def run(options: Namespace) -> None:
         seconds = _python(*fit, SMALL, "--counts", "x", repeats=1, NUMBA_CACHE_DIR=folder)
         row("the first run, compiling", seconds, seconds, "s", 20)
         large = Path(folder, "large.csv")
-        pl.DataFrame(
-            dict(zip("xs", counts(10**7, 0, 1, seed=options.seed), strict=True))
-        ).write_csv(large)
+        _write(large, 10**7, options.seed)
         reader = best(lambda: pl.read_csv(large))
         seconds = _python(*fit, large, "--counts", "x", "--exposure", "s")
         row(
@@ -50,3 +53,19 @@ def run(options: Namespace) -> None:
             "reads",
             2,
         )
+
+
+def by_size(options: Namespace) -> None:
+    header("Command, warm", *(f"n = {n:,}" for n in SIZES))
+    with tempfile.TemporaryDirectory() as folder:
+        for n in SIZES:
+            _write(Path(folder, f"{n}.csv"), n, options.seed)
+        for command, *flags in (
+            ["fit"],
+            ["fit", "--output", f"{folder}/out.parquet"],
+            ["fit", "--plot", f"{folder}/out.png"],
+            ["check"],
+        ):
+            call = "-m", "vebpm_py", command, *flags, "--counts", "x", "--exposure", "s"
+            times = [duration(_python(*call, Path(folder, f"{n}.csv"), repeats=2)) for n in SIZES]
+            print_row(" ".join(["vebpm", command, *flags[:1]]), *times)

@@ -12,11 +12,9 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 import vebpm_py as vb
-from validation.benchmarks.timing import best, duration, header, with_moments
+from validation.benchmarks.timing import SIZES, best, duration, header, with_moments
 from validation.simulate import counts
 from vebpm_py import anndata, plots
-
-SIZES = 100, 10**4, 10**7
 
 
 def _jobs(n: int, seed: int) -> dict[str, Callable[[], object]]:

@@ -10,6 +10,8 @@ import numpy as np
 
 from validation.markdown import print_row, print_table
 
+SIZES = 100, 10**4, 10**7
+
 
 def best(job: Callable[[], object], repeats: int = 7, budget: float = 10) -> float:
     """Return the least time of several runs, stopping early once the budget of seconds is spent."""
