@@ -93,7 +93,7 @@ def fit(
 def _fit_genes(
     adata: AnnData, layer: str | None, s: Any, method: str, options: dict[str, Any]
 ) -> Fit:
-    layers = f"its layers are {list(adata.layers)}"
+    layers = f"its layers are {[name for name in adata.layers if name is not None]}"
     if adata.raw is not None:
         layers += ", and counts in .raw can be fitted as adata.raw.to_adata()"
     x = adata.X if layer is None else adata.layers.get(layer)

@@ -279,7 +279,7 @@ def report(found: Report | ColumnsReport, *, figure: Figure | None = None) -> Fi
     trick.errorbar(kl, found.trick.kl, 2 * found.trick.standard_error, fmt="o", ms=4, color=EXACT)
     trick.set(
         xlabel="KL by quadrature",
-        ylabel="KL by the Poisson trick, with 2 std. errors",
+        ylabel="KL by the trick, ± 2 std. errors",
         title="Two independent methods",
     )
     return figure
