@@ -75,7 +75,7 @@ class PoissonLogNormal:
 
         (values,) = self._at(np.where(inside, k, 0)).map_by_count(row)
         outside = np.where(np.isnan(k), np.nan, np.where((k < 0) == upper, 0.0, -np.inf))
-        return np.where(inside, values, outside)[()]
+        return np.where(inside, np.minimum(values, 0), outside)[()]
 
     def logcdf(self, k: Numbers) -> Numbers:
         """Return log P(X <= k)."""
