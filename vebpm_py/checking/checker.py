@@ -3,7 +3,7 @@
 import numpy as np
 
 from vebpm_py.arrays import Floats, Integers, Seed, floats, frozen, part
-from vebpm_py.checking.divergence import divergences
+from vebpm_py.checking.divergence import Divergences, divergences
 from vebpm_py.checking.pairs import paired
 from vebpm_py.checking.path import poisson_trick_kl
 from vebpm_py.checking.reports import SPREAD, ColumnsReport, Report
@@ -98,32 +98,17 @@ def _check_vector(
     sample = np.arange(size) if size <= _SAMPLE else np.sort(rng.integers(size, size=_SAMPLE))
     sample = sample if counted is None else counted[sample]
 
-    low, high = q[sample].interval(0.95)
-    point = q[sample].var == 0
-    coverage = np.where(point, found.overlap[sample], p[sample].cdf(high) - p[sample].cdf(low))
-    with np.errstate(all="ignore"):
-        own, true = q[sample].rate, p[sample].rate
-        rate_error = np.where(own == true, 0.0, own / true - 1)
-    measures = {
-        "kl": found.kl_qp[sample],
-        "overlap": found.overlap[sample],
-        "coverage": coverage,
-        "rate_error": rate_error,
-    }
-    shares = np.broadcast_to(part(weight, sample), sample.shape)
-    spread = {
-        name: np.quantile(values, list(SPREAD.values()), weights=shares, method="inverted_cdf")
-        for name, values in measures.items()
-    }
+    spread = _spread(q[sample], p[sample], found, sample, part(weight, sample))
 
     worst = _largest(found.kl_qp if counted is None else np.where(weight > 0, found.kl_qp, -1))
-    kinds = np.unique(measures["kl"], return_index=True)[1]
+    kinds = np.unique(found.kl_qp[sample], return_index=True)[1]
     typical = sample[kinds[np.linspace(0, kinds.size - 1, _TYPICAL).astype(int)]]
     tested = np.union1d(worst, typical)
-    trick = poisson_trick_kl(q[tested], p[tested], _REPLICATES, rng)
+    tested_p = p[tested]
+    trick = poisson_trick_kl(q[tested], tested_p, _REPLICATES, rng)
     allowed = TRICK_STANDARD_ERRORS * trick.standard_error + 1e-9
     agrees = np.isclose(trick.kl, found.kl_qp[tested], rtol=1e-9, atol=allowed) & (
-        np.isclose(trick.log_marginal, p[tested].log_marginal, rtol=1e-9, atol=allowed)
+        np.isclose(trick.log_marginal, tested_p.log_marginal, rtol=1e-9, atol=allowed)
         | np.isinf(trick.kl)
     )
     counts = floats(p[worst].model.x)
@@ -140,6 +125,28 @@ def _check_vector(
         trick,
         bool(agrees.all()),
     )
+
+
+def _spread(
+    q: GaussianPosterior, p: ExactPosterior, found: Divergences, sample: Integers, weight: Floats
+) -> dict[str, Floats]:
+    """Return the quantiles of each measure over the sampled rows, of which q and p consist."""
+    low, high = q.interval(0.95)
+    overlap = found.overlap[sample]
+    coverage = np.where(q.var == 0, overlap, p.cdf(high) - p.cdf(low))
+    with np.errstate(all="ignore"):
+        rate_error = np.where(q.rate == p.rate, 0.0, q.rate / p.rate - 1)
+    measures = {
+        "kl": found.kl_qp[sample],
+        "overlap": overlap,
+        "coverage": coverage,
+        "rate_error": rate_error,
+    }
+    shares = np.broadcast_to(weight, sample.shape)
+    return {
+        name: np.quantile(values, list(SPREAD.values()), weights=shares, method="inverted_cdf")
+        for name, values in measures.items()
+    }
 
 
 def _largest(values: Floats) -> Integers:

@@ -9,6 +9,7 @@ import numpy as np
 
 from vebpm_py.data.rows import NO_ROWS, Rows, concatenate
 from vebpm_py.kernels.compress import LARGE_COUNT
+from vebpm_py.workers import Workers
 
 T = TypeVar("T")
 
@@ -24,6 +25,9 @@ class Source(Protocol):
 
     @property
     def size(self) -> int: ...
+
+    @property
+    def workers(self) -> Workers: ...
 
     def reduce(
         self,

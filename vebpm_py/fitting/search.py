@@ -21,7 +21,6 @@ from vebpm_py.fitting.solution import (
 from vebpm_py.fitting.tails import Tails
 from vebpm_py.kernels.ascent import MOST_STARTS, NO_COUNTS, UNBOUNDED, Rules, ascend, scan
 from vebpm_py.kernels.jit import interpreted
-from vebpm_py.workers import Workers
 
 _ROUGH = Effort(tol=0.05, max_iter=20)  # A sample's own error is larger than this leaves.
 _COSTLY_ROWS = 100_000
@@ -38,7 +37,6 @@ class Search:
     exact: bool
     held: Floats
     effort: Effort
-    workers: Workers
 
     def run(self, start: Floats | None) -> Solution:
         """Climb from `start`, if there is one, and from every peak of the profile."""
@@ -92,7 +90,7 @@ class Search:
             Objective,
             self.exact,
             self.scaling,
-            self.workers,
+            self.source.workers,
             sample=self._few,
             tails=self.tails.rows,
         )

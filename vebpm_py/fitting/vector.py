@@ -58,7 +58,6 @@ class VectorProblem:
             self.tails,
             exact=exact,
             effort=self.effort,
-            workers=self.source.workers,
         )
         if not self.scaling.size:
             return search(self.scaling, held=held).run(start)

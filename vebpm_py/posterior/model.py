@@ -87,13 +87,14 @@ class Model:
             return self.map(function, *extra, outputs=2)
         x, log_s, mean, var = map(floats, sample.arrays)
         at = mean + log_s + var * x
+        near = at[abs(at) < _FURTHEST]
         shared = [floats(array).reshape(1) for array in (var, *extra)]
-        table = tabulated(
-            lambda at: apply(function, 0, at, 0, *shared, outputs=2),
-            at[abs(at) < _FURTHEST],
-            self._distinct_rows,
-        )
-        if not isinstance(table, Table) or np.mean(abs(at) < _FURTHEST) < 0.8:
+
+        def curve(at: Floats) -> list[Floats]:
+            return apply(function, 0, at, 0, *shared, outputs=2)
+
+        table = tabulated(curve, near, self._distinct_rows) if near.size >= 0.8 * at.size else None
+        if not isinstance(table, Table):
             return self.map(function, *extra, outputs=2)
 
         def read(*arrays: Floats) -> None:
