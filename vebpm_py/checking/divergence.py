@@ -36,6 +36,13 @@ class Divergences(Printable):
         The integral of min(q, p): 1 if they are the same, 0 if they are disjoint.
     hellinger : ndarray
         sqrt(1 - the integral of sqrt(q p)).
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> q, p = vb.variational_posterior(0, mean=0, var=1), vb.exact_posterior(0, mean=0, var=1)
+    >>> round(float(vb.divergences(q, p).overlap), 3)
+    0.962
     """
 
     kl_qp: Numbers

@@ -91,6 +91,12 @@ class GoodnessOfFit(Printable):
     loglik, aic, bic : float
     n_parameters : int
         A mixture counts a weight, and a mean or variance, for each separate component in use.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.goodness_of_fit(vb.fit_exact([0, 1, 1, 2])).labels
+    ['0', '1', '2+']
     """
 
     counts: Floats

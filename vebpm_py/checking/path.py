@@ -32,6 +32,13 @@ class TrickKL:
         ``log_marginal`` less the ELBO of q.
     standard_error : ndarray
         Of both.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> q, p = vb.variational_posterior(0, mean=0, var=1), vb.exact_posterior(0, mean=0, var=1)
+    >>> round(float(vb.poisson_trick_kl(q, p, rng=0).log_marginal), 2)
+    -0.96
     """
 
     kl: Numbers

@@ -99,6 +99,12 @@ class Report(_Comparison):
         Whether the trick and quadrature agree on all of those, within 5 standard errors.
     variational, exact : Fit
     exact_prior, var_error, var_error_in_se, mean_error_in_se, grade, verdict
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> round(float(vb.check(vb.fit_variational([0, 1, 0, 3, 12, 2, 0, 7])).var_error), 3)
+    -0.071
     """
 
     q: Posterior
@@ -219,6 +225,12 @@ class ColumnsReport(_Comparison):
     worst : Report
         The full report on the first of those.
     variational, exact, exact_prior, var_error, var_error_in_se, grade, trick_agrees, verdict
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.check(vb.fit_variational([[5, 0], [5, 0], [5, 9]])).ranking
+    array([1, 0])
     """
 
     loss: Floats

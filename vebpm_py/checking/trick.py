@@ -39,6 +39,12 @@ class TrickEstimate(Printable):
         The replicates.
     lam, c : float
         The settings used.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> round(vb.poisson_trick(lambda size, rng: rng.normal(1, 1, size), rng=0).value, 1)
+    2.7
     """
 
     value: float

@@ -38,6 +38,12 @@ class Fit(Printable):
         Newton steps on all rows in the final climb. The search for its start is not counted.
     trace : ndarray
         The objective before the first step and after each; padded with NaN for a matrix.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.fit_exact([0, 1, 0, 3, 12, 2, 0, 7]).converged
+    True
     """
 
     prior: Prior

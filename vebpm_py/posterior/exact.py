@@ -72,7 +72,14 @@ def from_mode(function: RowFunction) -> RowFunction:
 
 
 class ExactPosterior(Posterior):
-    """The exact posterior of each row; see `exact_posterior`."""
+    """The exact posterior of each row; see `exact_posterior`.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.exact_posterior([0], mean=0, var=1).log_marginal.round(4)
+    array([-0.963])
+    """
 
     model: Model
 

@@ -89,7 +89,14 @@ class GaussianPosterior(Posterior):
 
 
 class VariationalPosterior(GaussianPosterior):
-    """The Gaussian q(mu) = N(m, v) that maximises each row's ELBO; see `variational_posterior`."""
+    """The Gaussian q(mu) = N(m, v) that maximises each row's ELBO; see `variational_posterior`.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.variational_posterior([0], mean=0, var=1).elbo.round(4)
+    array([-0.9704])
+    """
 
     model: Model
 

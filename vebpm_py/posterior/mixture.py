@@ -121,7 +121,14 @@ class _Components:
 
 
 class MixturePosterior(Posterior):
-    """The exact posterior of each row under a `MixturePrior`; see `fit_mixture`."""
+    """The exact posterior of each row under a `MixturePrior`; see `fit_mixture`.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.fit_mixture([5, 4, 6, 5, 3, 5, 7, 4, 60]).posterior.prob_below[-1:].round(3)
+    array([0.])
+    """
 
     model: Model
     prior: MixturePrior
