@@ -9,19 +9,19 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support import ROOT
-from vebpm_py.cli.app import app
+from vebpm_py._cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    {"arrays", "workers", "display"},
-    {"kernels"},
-    {"data", "priors"},
-    {"posterior"},
-    {"distribution"},
-    {"fitting"},
-    {"checking"},
+    {"_common"},
+    {"_kernels"},
+    {"_data"},
+    {"_model"},
+    {"_posterior"},
+    {"_solve", "_results", "_fit"},
+    {"_checking"},
     {"_api", "plots", "anndata"},
-    {"cli", "__init__", "__main__"},
+    {"_cli", "__init__", "__main__"},
 ]
 
 

@@ -9,7 +9,7 @@ def main() -> None:
     # Collecting cycles during imports and at exit is a quarter of a small run, and frees nothing.
     gc.disable()
     try:
-        from vebpm_py.cli.app import app
+        from vebpm_py._cli.app import app
 
         app(prog_name="vebpm")
     except ModuleNotFoundError as error:

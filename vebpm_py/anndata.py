@@ -7,12 +7,13 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from vebpm_py.arrays import Numbers
-from vebpm_py.data.checks import BadValueError, check_indexes
-from vebpm_py.data.matrix import tile_spans
-from vebpm_py.data.totals import row_totals
-from vebpm_py.fitting.normal import fit_exact, fit_variational
-from vebpm_py.fitting.results import Fit
+from vebpm_py._common.arrays import Numbers
+from vebpm_py._data.cell_totals import row_totals
+from vebpm_py._data.checks import check_indexes
+from vebpm_py._data.errors import BadValueError
+from vebpm_py._data.matrix import tile_spans
+from vebpm_py._fit import fit_exact, fit_variational
+from vebpm_py._results.fits import Fit
 
 __all__ = ["fit"]
 

@@ -11,15 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vebpm_py.checking.divergence import divergences
-from vebpm_py.checking.goodness import GoodnessOfFit, goodness_of_fit
-from vebpm_py.checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
-from vebpm_py.fitting.exact_result import ExactFit
-from vebpm_py.fitting.mixture import MixtureFit
-from vebpm_py.fitting.normal import both_fits
-from vebpm_py.fitting.results import Fit
-from vebpm_py.posterior.base import Posterior
-from vebpm_py.posterior.gaussian import GaussianPosterior
+from vebpm_py._checking.divergence import divergences
+from vebpm_py._checking.goodness import GoodnessOfFit, goodness_of_fit
+from vebpm_py._checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
+from vebpm_py._fit import both_fits
+from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.gaussian import GaussianPosterior
+from vebpm_py._results.exact_fit import ExactFit
+from vebpm_py._results.fits import Fit
+from vebpm_py._results.mixture_fit import MixtureFit
 
 __all__ = ["density", "prior", "profile", "report", "rootogram", "shrinkage", "trace", "variances"]
 

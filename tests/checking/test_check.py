@@ -11,7 +11,7 @@ from scipy import integrate
 import vebpm_py as vb
 from tests.support import A, assert_close, dataset
 from validation.simulate import counts
-from vebpm_py.checking import checker
+from vebpm_py._checking import checker
 
 
 @pytest.fixture(scope="module")

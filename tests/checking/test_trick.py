@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 import vebpm_py as vb
 from tests.support import arguments, reference
-from vebpm_py.posterior import exact
+from vebpm_py._posterior import exact
 
 
 def normal(theta, sd=1.0):

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from vebpm_py.cli.app import app
+from vebpm_py._cli.app import app
 
 
 class Vebpm:

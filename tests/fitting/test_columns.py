@@ -8,7 +8,7 @@ from scipy import sparse
 
 import vebpm_py as vb
 from tests.support import assert_close, assert_same_fit
-from vebpm_py.data import matrix
+from vebpm_py._data import matrix
 
 RNG = np.random.default_rng(0)
 S = np.exp(RNG.normal(0, 1.5, 400))

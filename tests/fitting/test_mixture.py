@@ -7,7 +7,7 @@ from scipy import special
 import vebpm_py as vb
 from tests.support import DATA, A, assert_close, dataset, slow_log_marginal
 from validation.simulate import counts
-from vebpm_py.fitting.simplex import best_weights
+from vebpm_py._solve.simplex import best_weights
 
 FAMILIES = pytest.mark.parametrize("family", ["scale", "nonparametric"])
 

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import assert_close
-from vebpm_py.data.rows import Rows
-from vebpm_py.fitting.objective import Objective
-from vebpm_py.kernels.elementary import logarithm
-from vebpm_py.workers import SERIAL
+from vebpm_py._common.workers import SERIAL
+from vebpm_py._data.rows import Rows
+from vebpm_py._kernels.elementary import logarithm
+from vebpm_py._solve.objective import Objective
 
 
 @pytest.mark.parametrize("size", [1, 2, 31, 32, 33, 100])

@@ -83,14 +83,14 @@ def installed(tmp_path):
 
 def test_a_change_in_a_helpers_file_does_not_hit_the_old_cache(installed):
     assert float(python(PRINT_MEAN, installed)) == pytest.approx(0.594799056747)
-    helper = installed / "vebpm_py" / "kernels" / "elementary.py"
+    helper = installed / "vebpm_py" / "_kernels" / "elementary.py"
     helper.write_text(helper.read_text().replace("_LOG_TWO = math.log(2)", "_LOG_TWO = 0.6"))
     assert float(python(PRINT_MEAN, installed)) != pytest.approx(0.594799056747)
 
 
 def test_it_runs_with_no_writable_cache(installed):
     # A file where the folder would go stops root too.
-    blocker = installed / "vebpm_py" / "kernels" / "__pycache__"
+    blocker = installed / "vebpm_py" / "_kernels" / "__pycache__"
     blocker.touch()
     printed = python(PRINT_MEAN, installed, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))
     assert float(printed) == pytest.approx(0.594799056747)

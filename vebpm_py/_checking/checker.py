@@ -1,0 +1,160 @@
+"""Answering "can I trust the variational fit on my data?"."""
+
+import numpy as np
+
+from vebpm_py._checking.divergence import Divergences, divergences
+from vebpm_py._checking.pairs import paired
+from vebpm_py._checking.path import poisson_trick_kl
+from vebpm_py._checking.reports import SPREAD, ColumnsReport, Report
+from vebpm_py._common.arrays import Floats, Integers, Seed, floats, frozen, part
+from vebpm_py._data.vector import Counts
+from vebpm_py._fit import both_fits
+from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.exact import ExactPosterior
+from vebpm_py._posterior.gaussian import GaussianPosterior
+from vebpm_py._results.exact_fit import ExactFit
+from vebpm_py._results.fits import Fit, VariationalFit
+from vebpm_py._solve.vector import VectorProblem
+
+TRICK_STANDARD_ERRORS = 5.0
+
+_WORST, _TYPICAL, _REPLICATES = 5, 7, 4000
+_SAMPLE = 1 << 16
+_MOST_FETCHED = 1 << 20
+
+
+def check(
+    fit: Fit, rng: Seed = None, *, q: GaussianPosterior | None = None
+) -> Report | ColumnsReport:
+    """Measure how good the variational approximation is on the data of a fit.
+
+    Quadrature compares q with the exact posterior in every row, the Poisson trick repeats that
+    on a few rows by an independent method, and the exact fit shows the error in the prior.
+
+    Parameters
+    ----------
+    fit : VariationalFit or ExactFit
+        The other of the two is computed from the same data.
+    rng : int or Generator, optional
+    q : GaussianPosterior, optional
+        Check this in place of the variational posterior, under the variational prior.
+
+    Returns
+    -------
+    Report, or ColumnsReport for a matrix
+        Print it.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> report = check(vb.fit_variational([310, 95, 540, 230, 188]), rng=0)
+    >>> report.grade, report.trick_agrees
+    ('good', True)
+    """
+    variational, exact = both_fits(fit)
+    generator = np.random.default_rng(rng)
+    if isinstance(fit.problem, VectorProblem):
+        return _check_vector(
+            variational, exact, variational.posterior if q is None else q, generator
+        )
+    if q is not None:
+        raise ValueError("q is not supported with a matrix; check fit.column(j)")
+    theta = variational.solution.theta
+    at_variational = fit.problem.solve(True, np.nan_to_num(theta, neginf=-np.inf)).value
+    loss = np.maximum(exact.loglik - at_variational, 0)
+    ranking = np.argsort(-loss, kind="stable")
+    first = variational.column(ranking[0])
+    worst = _check_vector(first, exact.column(ranking[0]), first.posterior, generator)
+    kl = np.maximum(at_variational - variational.elbo, 0)
+    return ColumnsReport(variational, exact, frozen(loss), frozen(kl), frozen(ranking), worst)
+
+
+def _compared(fit: Fit, q: Posterior) -> tuple[range, GaussianPosterior, ExactPosterior, Floats]:
+    """Return which rows are compared, with their q, exact posterior and weights."""
+    problem, size = fit.problem, fit.shape[0]
+    assert isinstance(problem, VectorProblem)
+    if q.shape != fit.shape:
+        raise ValueError(
+            f"q and the fit must have the same shape, but have {q.shape} and {fit.shape}"
+        )
+    source = problem.source
+    rows = range(0, size, 1 if type(source) is Counts else -(-size // _MOST_FETCHED))
+    every = slice(None, None, rows.step)
+    q, p = paired(q[every].compute(), problem.posterior(True, fit.solution)[every].compute())
+    weight = np.nan_to_num(
+        part(source.weight if isinstance(source, Counts) else source.weights, every)
+    )
+    omitted = p.model.log_s[...] == -np.inf
+    return rows, q, p, weight * ~omitted if omitted.any() else weight
+
+
+def _check_vector(
+    variational: VariationalFit, exact: ExactFit, given: Posterior, rng: np.random.Generator
+) -> Report:
+    rows, q, p, weight = _compared(variational, given)
+    found = divergences(q, p)
+    counted = np.flatnonzero(weight > 0) if weight.size > 1 else None
+    size = len(rows) if counted is None else counted.size
+    sample = np.arange(size) if size <= _SAMPLE else np.sort(rng.integers(size, size=_SAMPLE))
+    sample = sample if counted is None else counted[sample]
+
+    spread = _spread(q[sample], p[sample], found, sample, part(weight, sample))
+
+    worst = _largest(found.kl_qp if counted is None else np.where(weight > 0, found.kl_qp, -1))
+    kinds = np.unique(found.kl_qp[sample], return_index=True)[1]
+    typical = sample[kinds[np.linspace(0, kinds.size - 1, _TYPICAL).astype(int)]]
+    tested = np.union1d(worst, typical)
+    tested_p = p[tested]
+    trick = poisson_trick_kl(q[tested], tested_p, _REPLICATES, rng)
+    allowed = TRICK_STANDARD_ERRORS * trick.standard_error + 1e-9
+    agrees = np.isclose(trick.kl, found.kl_qp[tested], rtol=1e-9, atol=allowed) & (
+        np.isclose(trick.log_marginal, tested_p.log_marginal, rtol=1e-9, atol=allowed)
+        | np.isinf(trick.kl)
+    )
+    counts = floats(p[worst].model.x)
+    return Report(
+        variational,
+        exact,
+        given,
+        found,
+        rows,
+        spread,
+        worst,
+        counts,
+        tested,
+        trick,
+        bool(agrees.all()),
+    )
+
+
+def _spread(
+    q: GaussianPosterior, p: ExactPosterior, found: Divergences, sample: Integers, weight: Floats
+) -> dict[str, Floats]:
+    """Return the quantiles of each measure over the sampled rows, of which q and p consist."""
+    low, high = q.interval(0.95)
+    overlap = found.overlap[sample]
+    coverage = np.where(q.var == 0, overlap, p.cdf(high) - p.cdf(low))
+    with np.errstate(all="ignore"):
+        rate_error = np.where(q.rate == p.rate, 0.0, q.rate / p.rate - 1)
+    measures = {
+        "kl": found.kl_qp[sample],
+        "overlap": overlap,
+        "coverage": coverage,
+        "rate_error": rate_error,
+    }
+    shares = np.broadcast_to(weight, sample.shape)
+    return {
+        name: np.quantile(values, list(SPREAD.values()), weights=shares, method="inverted_cdf")
+        for name, values in measures.items()
+    }
+
+
+def _largest(values: Floats) -> Integers:
+    """Return where the largest distinct values of 0 or more are, without sorting them all."""
+    starts = np.arange(0, values.size, _SAMPLE)
+    blocks = np.unique(np.maximum.reduceat(values, starts), return_index=True)[1][-_WORST:]
+    places = np.concatenate(
+        [np.arange(start, min(start + _SAMPLE, values.size)) for start in np.sort(starts[blocks])]
+    )
+    top = places[np.unique(values[places], return_index=True)[1][::-1][:_WORST]]
+    return top[values[top] >= 0]  # type: ignore[no-any-return]

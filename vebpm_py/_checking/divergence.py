@@ -1,0 +1,131 @@
+"""How far a Gaussian is from the exact posterior, by quadrature."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vebpm_py._checking.pairs import best_offset, is_best_for, paired, point_masses
+from vebpm_py._common.arrays import Floats, Numbers, frozen
+from vebpm_py._common.display import Printable, table
+from vebpm_py._kernels.overlap import affinity, crossings
+from vebpm_py._kernels.shape import gaussian_elbo_above_peak
+from vebpm_py._model.rowwise import apply
+from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.exact import (
+    LOG_MASS,
+    MEAN_DROP,
+    OFFSET,
+    VAR_RATIO,
+    distance,
+    from_mode,
+    integrals,
+    split_mass,
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Divergences(Printable):
+    """Distances between q and p in each row; see `divergences`.
+
+    Attributes
+    ----------
+    kl_qp, kl_pq : ndarray
+        KL(q || p), which is log p(x) - ELBO(q), and KL(p || q), in nats.
+    overlap : ndarray
+        The integral of min(q, p): 1 if they are the same, 0 if they are disjoint.
+    hellinger : ndarray
+        sqrt(1 - the integral of sqrt(q p)).
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> q, p = vb.variational_posterior(0, mean=0, var=1), vb.exact_posterior(0, mean=0, var=1)
+    >>> round(float(vb.divergences(q, p).overlap), 3)
+    0.962
+    """
+
+    kl_qp: Numbers
+    kl_pq: Numbers
+    overlap: Numbers
+    hellinger: Numbers
+
+    def __repr__(self) -> str:
+        rows = [(name, np.min(v), np.mean(v), np.max(v)) for name, v in vars(self).items()]
+        return f"Divergences of shape {np.shape(self.overlap)}\n" + table(
+            [("", "least", "mean", "most"), *rows]
+        )
+
+
+def divergences(q: Posterior, p: Posterior) -> Divergences:
+    """Compare any Gaussian posterior with the exact one, row by row.
+
+    Parameters
+    ----------
+    q : GaussianPosterior
+    p : ExactPosterior
+        Of the same shape.
+
+    Returns
+    -------
+    Divergences
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> q = vb.variational_posterior([0, 5], mean=0, var=1)
+    >>> found = divergences(q, vb.exact_posterior([0, 5], mean=0, var=1))
+    >>> found.kl_qp.round(4), found.overlap.round(3)
+    (array([0.0075, 0.0106]), array([0.962, 0.955]))
+    """
+    q, p = paired(q, p)
+
+    if not is_best_for(q, p):
+        found = p.model.map(from_mode(_of_any), np.asarray(q.mean), np.asarray(q.var), outputs=4)
+        return Divergences(*map(frozen, found))
+    measure = p.model.shape_function(lambda *shape: _measure(*shape, *best_offset(*shape)))
+
+    def of_best(_: Floats, log_lam: Floats, var: Floats, *out: Floats) -> None:
+        _store(measure(log_lam, var), out)
+
+    return Divergences(*map(frozen, p.model.map(from_mode(of_best), outputs=4)))
+
+
+def _of_any(mode: Floats, log_lam: Floats, var: Floats, m: Floats, v: Floats, *out: Floats) -> None:
+    _store(_measure(log_lam, var, distance(m, mode), v), out)
+
+
+def _store(found: Sequence[Floats], out: Sequence[Floats]) -> None:
+    """Keep rounding inside each measure's range, and take the root of the last."""
+    for values, target, most in zip(found, out, (np.inf, np.inf, 1, 1), strict=True):
+        np.clip(values, 0, most, out=target)
+    np.sqrt(out[3], out=out[3])
+
+
+@np.errstate(all="ignore")
+def _measure(log_lam: Floats, var: Floats, offset: Floats, v: Floats) -> list[Floats]:
+    """Return both KLs, the overlap and the squared Hellinger distance."""
+    from scipy.special import ndtr
+
+    degenerate, same = point_masses(var, offset, v)
+    var, v = np.where(degenerate, 1.0, var), np.where(degenerate, 1.0, v)
+    offset = np.where(degenerate, 0.0, offset)
+    pair = log_lam, var, offset, v
+    log_mass, p_offset, ratio, mean_drop = integrals(
+        log_lam, var, LOG_MASS, OFFSET, VAR_RATIO, MEAN_DROP
+    )
+    kl_qp = log_mass - apply(gaussian_elbo_above_peak, *pair)[0]
+    square = ratio / (np.exp(log_lam) + 1 / var) + (p_offset - offset) ** 2
+    kl_pq = 0.5 * (square / v + np.log(v / var)) - mean_drop - log_mass
+
+    cuts = apply(crossings, *pair, log_mass, outputs=3)
+    below_q = [ndtr((cut - offset) / np.sqrt(v)) for cut in cuts]
+    below_p = [split_mass(log_lam, var, log_mass, cut, upper=False) for cut in cuts]
+    between = [np.diff(below, axis=0, prepend=0, append=1) for below in (below_q, below_p)]
+    overlap = np.minimum(*between).sum(axis=0)
+
+    smooth = kl_qp, kl_pq, overlap, 1 - apply(affinity, *pair, log_mass)[0]
+    cases = zip(smooth, (0, 0, 1, 0), (np.inf, np.inf, 0, 1), strict=True)
+    return [
+        np.where(same, equal, np.where(degenerate, apart, value)) for value, equal, apart in cases
+    ]

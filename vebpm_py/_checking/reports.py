@@ -1,0 +1,285 @@
+"""What `check` found, and the verdict that follows from it."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._checking.divergence import Divergences
+from vebpm_py._checking.path import TrickKL
+from vebpm_py._common.arrays import Floats, Integers, Numbers
+from vebpm_py._common.display import Printable, number, table
+from vebpm_py._model.priors import Prior
+from vebpm_py._posterior.base import Posterior
+from vebpm_py._results.exact_fit import ExactFit
+from vebpm_py._results.fits import VariationalFit
+
+SPREAD = {"5%": 0.05, "median": 0.5, "95%": 0.95}
+
+GOOD_OVERLAP, POOR_OVERLAP = 0.95, 0.90
+GOOD_VAR_ERROR, POOR_VAR_ERROR = 0.05, 0.15
+NEGLIGIBLE_ERRORS = 0.25
+"""An error in var of fewer standard errors than this does not count."""
+
+_FAILED = ["unbounded", "max_iter"]
+_ADVICE = {
+    "good": "The variational fit can be used as it is.",
+    "fair": "It will do for ranking rows and for rough intervals. "
+    "Use fit_exact to report the prior or tail probabilities.",
+    "poor": "Do not rely on it. Use fit_exact, which is nearly as fast.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Comparison(Printable):
+    """The two fits of the same data."""
+
+    variational: VariationalFit
+    exact: ExactFit
+
+    @property
+    def exact_prior(self) -> Prior:
+        """The prior that maximises the exact likelihood."""
+        return self.exact.prior
+
+    @property
+    def var_error(self) -> Numbers:
+        """The variational var over the exact one, less 1."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            own, exact = np.asarray(self.variational.prior.var), self.exact.prior.var
+            return np.where(own == exact, 0.0, own / exact - 1)[()]
+
+    def _in_errors(self, name: str) -> Numbers:
+        with np.errstate(invalid="ignore"):
+            gap = np.subtract(
+                getattr(self.variational.prior, name), getattr(self.exact.prior, name)
+            )
+            return gap / getattr(self.exact.standard_error, name)
+
+    @property
+    def var_error_in_se(self) -> Numbers:
+        """The variational var less the exact one, in standard errors of the exact one."""
+        return self._in_errors("var")
+
+    @property
+    def mean_error_in_se(self) -> Numbers:
+        """The same for the prior's mean."""
+        return self._in_errors("mean")
+
+    def _grade(self, overlap: float = 1) -> Any:
+        error = np.where(abs(self.var_error_in_se) < NEGLIGIBLE_ERRORS, 0, abs(self.var_error))
+        failed = np.isin([self.variational.status, self.exact.status], _FAILED).any(axis=0)
+        poor = (overlap < POOR_OVERLAP) | (error > POOR_VAR_ERROR) | failed
+        return np.where(
+            poor,
+            "poor",
+            np.where((overlap < GOOD_OVERLAP) | (error > GOOD_VAR_ERROR), "fair", "good"),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(_Comparison):
+    """The result of `check` on a vector. q is compared with the exact posterior under q's prior.
+
+    Attributes
+    ----------
+    q : Posterior
+        The approximation that was checked.
+    divergences : Divergences
+        For the `rows` of x that were compared: all, unless x is a large Dask array or memory map.
+    spread : dict
+        For "kl", "overlap", "coverage" and "rate_error": the 5%, 50% and 95% points over
+        observations. Coverage is the true mass inside q's 95% interval, and the rate error is q's
+        rate over the exact one, less 1. Past 65,536 rows these come from a sample of that size.
+    worst_rows, trick_rows : ndarray
+        Positions in `divergences`: those with the largest distinct KLs, and those that the Poisson
+        trick estimated again, as `trick`.
+    trick_agrees : bool
+        Whether the trick and quadrature agree on all of those, within 5 standard errors.
+    variational, exact : Fit
+    exact_prior, var_error, var_error_in_se, mean_error_in_se, grade, verdict
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> round(float(vb.check(vb.fit_variational([0, 1, 0, 3, 12, 2, 0, 7])).var_error), 3)
+    -0.071
+    """
+
+    q: Posterior
+    divergences: Divergences
+    rows: range
+    spread: dict[str, Floats]
+    worst_rows: Integers
+    worst_counts: Floats
+    trick_rows: Integers
+    trick: TrickKL
+    trick_agrees: bool
+
+    @property
+    def grade(self) -> str:
+        """One of "good", "fair" and "poor"; or "unverified" if the two methods disagree."""
+        return str(self._grade(self.spread["overlap"][0])) if self.trick_agrees else "unverified"
+
+    @property
+    def verdict(self) -> str:
+        """The grade, its reasons and what to do next, in plain words."""
+        if not self.trick_agrees:
+            return (
+                "Unverified: quadrature and the Poisson trick disagree, so these figures are in "
+                "doubt. Check again with another seed; if they still disagree, report it as a bug."
+            )
+        side = "low" if self.var_error < 0 else "high"
+        var = (
+            f"is {abs(self.var_error):.1%} too {side}"
+            if abs(self.var_error) >= 5e-4
+            else "matches the exact fit's"
+        )
+        unfinished = [fit.status for fit in (self.variational, self.exact) if not fit.converged]
+        caveat = (
+            f" The status is {unfinished[0]}, so the prior is not an estimate."
+            if unfinished
+            else ""
+        )
+        return (
+            f"The approximation is {self.grade}: q overlaps the exact posterior by at least "
+            f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and var {var}. "
+            f"{_ADVICE[self.grade]}{caveat}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the findings, without the arrays that have an entry for every row."""
+        spread = {
+            name: dict(zip(SPREAD, points, strict=True)) for name, points in self.spread.items()
+        }
+        names = (
+            "var_error",
+            "var_error_in_se",
+            "mean_error_in_se",
+            "trick_agrees",
+            "grade",
+            "verdict",
+        )
+        worst = [
+            dict(zip(("row", "x", "kl", "overlap"), row, strict=True)) for row in self._worst()
+        ]
+        fits = {"variational": self.variational.to_dict(), "exact": self.exact.to_dict()}
+        return {
+            **fits,
+            **spread,
+            "worst_rows": worst,
+            **{name: getattr(self, name) for name in names},
+        }
+
+    def _worst(self) -> list[tuple[int, int | float, float, float]]:
+        found = self.divergences
+        return [
+            (self.rows[row], int(x) if x.is_integer() else x, found.kl_qp[row], found.overlap[row])
+            for row, x in zip(self.worst_rows.tolist(), self.worst_counts.tolist(), strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        labels = (
+            "KL(q||p), nats",
+            "overlap",
+            "true mass in q's 95% interval",
+            "relative error of the rate",
+        )
+        spread = [
+            (label, *points) for label, points in zip(labels, self.spread.values(), strict=True)
+        ]
+        own, exact = self.variational.prior, self.exact.prior
+        prior = [
+            ("prior", "variational", "exact", "error", "in std. errors"),
+            ("mean", own.mean, exact.mean, "", number(self.mean_error_in_se, 2)),
+            ("var", own.var, exact.var, f"{self.var_error:+.1%}", number(self.var_error_in_se, 2)),
+        ]
+        sampled = f", on one row in {self.rows.step:,}" * (self.rows.step > 1)
+        agreement = "agrees" if self.trick_agrees else "DISAGREES"
+        return "\n\n".join(
+            [
+                f"Check of a variational fit of {self.variational.shape[0]:,} rows{sampled}",
+                table([("over observations", *SPREAD), *spread]),
+                table([("worst rows", "x", "KL", "overlap"), *self._worst()]),
+                table(prior),
+                f"  The Poisson trick {agreement} with quadrature on {self.trick_rows.size} of the "
+                "rows, the worst included.",
+                textwrap.fill(self.verdict, 88),
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ColumnsReport(_Comparison):
+    """The result of `check` on a matrix. Arrays have an entry for each column.
+
+    Attributes
+    ----------
+    loss : ndarray
+        The log-likelihood given up by using the variational prior in place of the exact one.
+    kl : ndarray
+        KL(q || p), summed over the column's rows.
+    ranking : ndarray
+        The columns' positions, by falling loss.
+    worst : Report
+        The full report on the first of those.
+    variational, exact, exact_prior, var_error, var_error_in_se, grade, trick_agrees, verdict
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.check(vb.fit_variational([[5, 0], [5, 0], [5, 9]])).ranking
+    array([1, 0])
+    """
+
+    loss: Floats
+    kl: Floats
+    ranking: Integers
+    worst: Report
+
+    @property
+    def grade(self) -> Any:
+        """One of "good", "fair" and "poor" for each column, by its error in var alone."""
+        return self._grade()
+
+    @property
+    def trick_agrees(self) -> bool:
+        """Whether the Poisson trick agrees with quadrature in the worst column."""
+        return self.worst.trick_agrees
+
+    @property
+    def verdict(self) -> str:
+        """How many columns have each grade, and what to do next."""
+        if not self.trick_agrees:
+            return self.worst.verdict
+        good, fair, poor = (np.count_nonzero(self.grade == grade) for grade in _ADVICE)
+        advice = "Use fit_exact for the variances." if fair or poor else _ADVICE["good"]
+        tally = f"good in {good:,} columns, fair in {fair:,} and poor in {poor:,}"
+        return f"The variational var is {tally}. {advice}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return an array for each finding, with the worst column first."""
+        found = {
+            "column": np.fromiter(self.variational.column_names, object),
+            "variational_var": self.variational.prior.var,
+            "exact_var": self.exact.prior.var,
+            **{
+                name: getattr(self, name)
+                for name in ("var_error", "var_error_in_se", "loss", "kl", "grade")
+            },
+        }
+        return {name: values[self.ranking] for name, values in found.items()}
+
+    def to_frame(self) -> Any:
+        """Return `to_dict` as a pandas data frame, indexed by the columns' names."""
+        import pandas as pd
+
+        return pd.DataFrame(self.to_dict()).set_index("column")
+
+    def __repr__(self) -> str:
+        found = self.to_dict()
+        shown = "column", "variational_var", "exact_var", "var_error_in_se", "loss", "grade"
+        rows = zip(*(found[name][:10] for name in shown), strict=True)
+        title = f"Check of variational fits of {self.ranking.size:,} columns, by their loss in nats"
+        return f"{title}\n\n{table([shown, *rows])}\n\n{textwrap.fill(self.verdict, 88)}"

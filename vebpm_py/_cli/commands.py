@@ -1,0 +1,168 @@
+"""Carrying out `vebpm fit` and `vebpm check`. What a plain fit does not need is imported late."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._cli.datasets import Dataset
+from vebpm_py._cli.messages import in_the_files_terms, notices
+from vebpm_py._cli.output import as_json, staging, write_rows
+from vebpm_py._cli.request import Request
+from vebpm_py._common.display import table
+from vebpm_py._fit import both_fits, fit_exact
+from vebpm_py._results.exact_fit import ExactFit
+from vebpm_py._results.fits import Fit
+from vebpm_py._results.status import MEANING, Status
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """A result in each form that can be asked for."""
+
+    paragraphs: list[str]
+    fields: dict[str, Any]
+    draw: Callable[[Any, Any], object]
+    """Takes the plots module and a figure."""
+    columns: Callable[[], dict[str, Any]] = dict
+
+
+def run(command: str, request: Request, data: Dataset) -> str:
+    """Do the work, write any files, and return what to print."""
+    with in_the_files_terms(data, request), notices(), staging() as stage:
+        exact = fit_exact(
+            **_arguments(request, data),
+            mean=request.mean,
+            var=request.var,
+            zero_truncated=request.zero_truncated,
+        )
+        job = _check if command == "check" else _fit_genes if len(exact.shape) == 2 else _fit
+        outcome = job(request, data, exact)
+        if request.output:
+            write_rows(stage(request.output), data.carried(), outcome.columns())
+        if request.plot:
+            from matplotlib.figure import Figure
+
+            from vebpm_py import plots
+
+            figure = Figure(figsize=(10, 8 if command == "check" else 4.5), layout="constrained")
+            outcome.draw(plots, figure)
+            figure.savefig(stage(request.plot), dpi=150)
+    if request.json:
+        return as_json(data.about | outcome.fields)
+    return "\n\n".join([_what_was_read(data, request), *outcome.paragraphs])
+
+
+def _arguments(request: Request, data: Dataset) -> dict[str, Any]:
+    return data.arguments | {
+        "nan_policy": "omit" if request.omit_missing else "raise",
+        "allow_fractional": request.allow_fractional,
+        "threads": request.threads,
+    }
+
+
+def _what_was_read(data: Dataset, request: Request) -> str:
+    about = data.about
+    size = " x ".join(
+        f"{about[unit]:,} {unit}" for unit in ("rows", "cells", "genes") if unit in about
+    )
+    source = "standard input" if str(request.file) == "-" else request.file
+    used = ", ".join(f"{role}: {name!r}" for role, name in about["columns"].items())
+    lines = [f"Read {size} from {source}; {used}"]
+    if "total_rows" in about:
+        lines.append(
+            f"Rows dropped as totals: {', '.join(map(str, about['total_rows'])) or 'none found'}"
+        )
+    if "omitted" in about:
+        lines.append(f"Rows omitted for a missing value: {about['omitted']:,}")
+    return "\n".join(lines)
+
+
+def _gene_names(data: Dataset) -> tuple[list[Any], list[Any]]:
+    """Return the genes' ids, and the names to show: their symbols, if the file has them."""
+    carried = data.carried()
+    return carried[0][1].to_list(), carried[-1][1].to_list()
+
+
+def _check(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
+    from vebpm_py._checking.checker import check
+
+    if len(exact.shape) == 1:
+        report = check(exact, request.seed)
+        fields = report.to_dict()
+    else:
+        ids, shown = _gene_names(data)
+        report = check(exact.with_column_names(ids), request.seed)
+        fields = {
+            "ranking": report.to_dict(),
+            "trick_agrees": report.trick_agrees,
+            "verdict": report.verdict,
+        }
+        report = replace(report, variational=report.variational.with_column_names(shown))
+    return _Outcome(
+        [repr(report)], fields, lambda plots, figure: plots.report(report, figure=figure)
+    )
+
+
+def _fit_genes(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
+    ids, shown = _gene_names(data)
+    variational, exact = both_fits(exact.with_column_names(shown))
+    fields = {"gene": ids, "exact": exact.to_dict(), "variational": variational.to_dict()}
+    beside = {f"variational_{name}": values for name, values in variational.to_dict().items()}
+    hint = [] if request.output else ["Pass --output genes.csv for every gene."]
+    return _Outcome(
+        [repr(exact), repr(variational), *hint],
+        fields,
+        lambda plots, figure: plots.variances(exact, ax=figure.subplots()),
+        lambda: exact.to_dict() | beside,
+    )
+
+
+def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
+    variational = None if request.zero_truncated or request.censored else both_fits(exact)[0]
+    paragraphs = [_side_by_side(exact, variational)]
+    fields = {"exact": exact.to_dict(), "variational": variational and variational.to_dict()}
+    fits: dict[str, Any] = {"": exact}
+    if exact.status == Status.BOUNDARY:
+        paragraphs.append(f"Note: {MEANING[exact.status]}, and intervals for rates have no width.")
+    if request.zero_truncated:
+        paragraphs.append(repr(unseen := exact.unseen()))
+        fields["unseen"] = asdict(unseen)
+    if request.mixture:
+        from vebpm_py._results.mixture_fit import fit_mixture
+
+        mixture = fit_mixture(**_arguments(request, data), family=request.mixture.value)
+        paragraphs.append(repr(mixture))
+        fields["mixture"], fits["mixture_"] = mixture.to_dict(), mixture
+
+    def draw(plots: Any, figure: Any) -> None:
+        for plot, ax in zip((plots.prior, plots.shrinkage), figure.subplots(1, 2), strict=True):
+            plot(fits.get("mixture_", exact), ax=ax)
+
+    def columns() -> dict[str, Any]:
+        found = (
+            {"m": variational.posterior.mean, "v": variational.posterior.var} if variational else {}
+        )
+        for prefix, fit in fits.items():
+            found[f"{prefix}rate"] = fit.posterior.rate
+            found[f"{prefix}rate_low"], found[f"{prefix}rate_high"] = np.exp(
+                fit.posterior.interval()
+            )
+        return found | ({} if data.omitted is None else {"omitted": data.omitted})
+
+    return _Outcome(paragraphs, fields, draw, columns)
+
+
+def _side_by_side(exact: ExactFit, variational: Fit | None) -> str:
+    def estimates(fit: Fit) -> list[Any]:
+        return [fit.prior.mean, *fit.coef, fit.prior.var, fit.trace[-1], fit.status]
+
+    errors, objective = exact.standard_error, "loglik / elbo" if variational else "loglik"
+    columns = [
+        ["", "mean", *exact.coef_names, "var", objective, "status"],
+        ["exact", *estimates(exact)],
+        ["std. error", errors.mean, *errors.coef, errors.var, "", ""],
+        *([["variational", *estimates(variational)]] if variational else []),
+    ]
+    return table(list(zip(*columns, strict=True)))

@@ -1,0 +1,102 @@
+"""What a file contributes to a fit: one column of counts, or a matrix of genes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from vebpm_py._cli.cells import Cells
+from vebpm_py._cli.request import Request, Totals
+from vebpm_py._cli.table_files import ROW, listed, read_table
+from vebpm_py._cli.totals import find_totals
+from vebpm_py._data.errors import BadValueError
+
+Carried = list[tuple[str, pl.Series]]
+
+_FLAGS = {"x": "counts", "s": "exposure"}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Arguments for a fit, with what is needed to speak of them in the file's terms."""
+
+    arguments: dict[str, Any]
+    about: dict[str, Any]
+    """What was read, for the user to confirm."""
+    where: Callable[[BadValueError], str]
+    """Names the cell that holds a bad value."""
+    carried: Callable[[], Carried]
+    """The columns that an output file starts with."""
+    omitted: Any = None
+    """Which rows have a missing value, if those are to be omitted."""
+
+
+def read_column(request: Request) -> Dataset:
+    """Read a table."""
+    request.refuse("a table", "layer", "genes_in")
+    table = read_table(request)
+    if request.counts is None and len(table.names) != 1:
+        raise ValueError(
+            f"there are several columns ({listed(table.names)}); name one with --counts"
+        )
+    asked = {
+        "x": request.counts or table.names[0],
+        "s": request.exposure,
+        "weights": request.weights,
+    }
+    used = {role: table.name(name) for role, name in asked.items() if name is not None}
+    measured = list(map(table.name, request.covariate or []))
+    cells = Cells(table, request.decimal, request.spellings, (*used.values(), *measured))
+    cells, about = _rows_of_data(cells.without_blank_rows(), used["x"], request.totals)
+
+    numbers = {name: cells.numbers(name) for name in used.values()}
+    covariates = {name: cells.covariate(name) for name in measured}
+    covariates |= {table.name(name): cells.category(name) for name in request.category or []}
+    arguments = {role: numbers[name] for role, name in used.items()}
+    about["columns"] = {_FLAGS.get(role, role): name for role, name in used.items()}
+    if covariates:
+        arguments["covariates"], about["columns"]["covariates"] = covariates, list(covariates)
+    if request.censored:
+        arguments["censored"] = cells.flags(request.censored)
+        about["columns"]["censored"] = table.name(request.censored)
+    omitted = None
+    if request.omit_missing:
+        given = (
+            pl.Series(values, nan_to_null=True)
+            for values in (*numbers.values(), *covariates.values())
+        )
+        omitted = np.any([column.is_null().to_numpy() for column in given], axis=0)
+        about["omitted"] = int(omitted.sum())
+
+    def where(error: BadValueError) -> str:
+        return cells.where(error.column or used[error.argument], error.position[0])
+
+    def carried() -> Carried:
+        stored = zip(table.names, cells.table.cells.drop(ROW), strict=True)
+        return [(name, _tidy(numbers[name]) if name in numbers else own) for name, own in stored]
+
+    return Dataset(arguments, about, where, carried, omitted)
+
+
+def _rows_of_data(cells: Cells, counts: str, choice: Totals | None) -> tuple[Cells, dict[str, Any]]:
+    """Drop or keep the rows that look like totals, or refuse to choose."""
+    totals = {} if choice == Totals.KEEP else find_totals(cells, counts)
+    if totals and choice is None:
+        raise ValueError(
+            f"row {min(totals)} {totals[min(totals)]}, so it looks like a total; "
+            "pass --totals drop, or --totals keep if it is data"
+        )
+    cells = cells.without_rows(list(totals))
+    if cells.table.cells.is_empty():
+        raise ValueError("the table has no rows of data")
+    dropped = {"total_rows": sorted(totals)} if choice == Totals.DROP else {}
+    return cells, {"rows": len(cells.table.cells), **dropped}
+
+
+def _tidy(values: Any) -> pl.Series:
+    """Return numbers as they were understood, as integers where all are whole."""
+    column = pl.Series(values, nan_to_null=True)
+    whole = column.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(column).all() else column

@@ -1,0 +1,62 @@
+"""Errors, warnings and notices, restated in the terms of the user's file and flags."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from numba.core import event
+
+from vebpm_py._cli.datasets import Dataset
+from vebpm_py._cli.request import Request
+from vebpm_py._data.errors import BadValueError
+from vebpm_py._results.status import FitWarning
+
+_ADVICE = {
+    "nan_policy": "; pass --omit-missing to leave such rows out",
+    "allow_fractional": "; pass --allow-fractional to accept fractions",
+}
+
+
+@contextmanager
+def in_the_files_terms(data: Dataset, request: Request) -> Iterator[None]:
+    """Restate a bad value by its row and column, and keywords by their flags."""
+    try:
+        yield
+    except BadValueError as error:
+        reason = error.reason + _ADVICE.get(error.option, "")
+        if not error.position:
+            raise ValueError(f"--{error.argument} {error.value} {reason}") from None
+        place = data.where(error)
+        if "genes" in data.about:
+            place = f"{place}: {error.value}"
+        if (
+            request.file.suffix == ".h5ad"
+            and error.argument == "x"
+            and error.option != "nan_policy"
+        ):
+            reason = "is not a raw count; name the counts with --layer, or --layer raw for .raw"
+        raise ValueError(f"{place} {reason}") from None
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            print("vebpm: compiling for this machine; later runs will be quick", file=sys.stderr)
+        self.said = True
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def notices() -> Iterator[None]:
+    """Say when numba compiles, and give each warning one line."""
+    listening = event.install_listener("numba:compile", _CompileNotice())
+    with listening, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        yield
+    for warning in caught:
+        print(f"vebpm: warning: {warning.message}", file=sys.stderr)

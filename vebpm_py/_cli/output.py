@@ -1,0 +1,129 @@
+"""Writing results: strict JSON, and files that appear whole or not at all."""
+
+import json
+import math
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from vebpm_py._cli.request import Request
+
+_FORMATS = {"output": (".csv", ".tsv", ".parquet"), "plot": (".png", ".pdf", ".svg", ".jpg")}
+_FORMULA = r"^(\s*[-=+@]|[\t\r])"
+_SIGNED_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
+
+
+def as_json(value: Any) -> str:
+    """Return strict JSON, with null for numbers that are not finite."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_targets(request: Request) -> None:
+    """Refuse, before any work, an output that could not be written or would replace the input."""
+    for flag, suffixes in _FORMATS.items():
+        path = getattr(request, flag)
+        if path is None:
+            continue
+        if path.exists() and any(
+            os.path.samestat(path.stat(), stat) for stat in _inputs(request.file)
+        ):
+            raise ValueError(f"--{flag} {path} is the input, which is never overwritten")
+        if path.suffix.lower() not in suffixes or path.is_dir():
+            raise ValueError(
+                f"--{flag} must be a file that ends in {', '.join(suffixes)}; got {path}"
+            )
+        if not path.parent.is_dir():
+            raise ValueError(f"--{flag}: there is no folder {path.parent}")
+
+
+def _inputs(source: Path) -> list[os.stat_result]:
+    if str(source) == "-":
+        return [os.fstat(sys.stdin.fileno())]
+    files = [source]
+    if source.is_dir() or ".mtx" in source.suffixes:
+        folder = source if source.is_dir() else source.parent
+        files += [
+            file
+            for name in ("features", "genes", "barcodes")
+            for file in folder.glob(f"*{name}.tsv")
+        ]
+    return [file.stat() for file in files]
+
+
+@contextmanager
+def staging() -> Iterator[Callable[[Path], Path]]:
+    """Give temporary stand-ins for files, and move them into place only if all goes well."""
+    staged: dict[Path, Path] = {}
+
+    def stage(path: Path) -> Path:
+        target = path.resolve()
+        staged[target] = target.with_name(f".vebpm-{secrets.token_hex(8)}{path.suffix.lower()}")
+        staged[target].touch(target.stat().st_mode & 0o777 | 0o200 if target.exists() else 0o666)
+        return staged[target]
+
+    try:
+        yield stage
+        for target, temporary in staged.items():
+            temporary.replace(target)
+    finally:
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)
+
+
+def write_rows(
+    path: Path, carried: Sequence[tuple[str, pl.Series]], results: dict[str, Any]
+) -> None:
+    """Write the input's columns and then the results, which take a prefix if a name is in use."""
+    columns: dict[str, pl.Series] = {}
+    for name, column in carried:
+        while name in columns:
+            name += "_"
+        columns[name] = column
+    prefix = ""
+    while any(prefix + name in columns for name in results):
+        prefix += "vebpm_"
+    for name, values in results.items():
+        columns[prefix + name] = pl.Series(
+            list(map(str, values)) if values.dtype.kind in "OU" else values
+        )
+    frame = pl.DataFrame(columns)
+    if path.suffix == ".parquet":
+        frame.write_parquet(path)
+        return
+    if nested := [
+        name for name, kind in frame.schema.items() if kind.is_nested() or kind == pl.Binary
+    ]:
+        raise ValueError(f"the column {nested[0]!r} cannot be written as text; write .parquet")
+    cells = [
+        _inert(column.cast(pl.String))
+        if column.dtype in (pl.String, pl.Categorical, pl.Enum)
+        else column
+        for column in frame
+    ]
+    separator = "\t" if path.suffix == ".tsv" else ","
+    with path.open("wb") as file:
+        for part in (_inert(pl.Series(frame.columns)).to_frame().transpose(), pl.DataFrame(cells)):
+            part.write_csv(file, include_header=False, separator=separator)
+
+
+def _inert(text: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    live = (text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)).fill_null(False)
+    return ("'" + text).zip_with(live, text).alias(text.name) if live.any() else text

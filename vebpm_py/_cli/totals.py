@@ -1,0 +1,38 @@
+"""Finding rows that add up other rows, which would be fitted as if they were data."""
+
+import numpy as np
+import polars as pl
+
+from vebpm_py._cli.cells import Cells
+from vebpm_py._cli.table_files import ROW
+
+_LABEL = (
+    r"(?i)\b(sub)?tota(l[es]{0,2}|ux)\b|^\W*(sum|summe|gesamt|insgesamt|overall|all)(\W*$|\s*[(:])"
+)
+_SCANNED, _ENDS = 10**6, 1000
+_LEAST_SUM = 20  # Small counts add up to one of themselves by chance.
+
+
+def find_totals(cells: Cells, counts: str) -> dict[int, str]:
+    """Return the number of each row that looks like a total, and the reason."""
+    frame = cells.table.cells
+    found: dict[int, str] = {}
+    scanned = frame if len(frame) <= _SCANNED else pl.concat([frame.head(_ENDS), frame.tail(_ENDS)])
+    for name in scanned.select(pl.col(pl.String)).columns:
+        labelled = scanned.filter(pl.col(name).str.contains(_LABEL))
+        # A label on most rows, such as sex = "All", is a level and not a total.
+        if 2 * len(labelled) <= len(scanned):
+            found |= {
+                row: f"is labelled {label!r}" for row, label in labelled.select(ROW, name).rows()
+            }
+    rest = cells.without_rows(list(found))
+    values = rest.numbers(counts)
+    ends = np.concatenate([values[:_ENDS], values[-_ENDS:]])
+    largest = np.fmax.reduce(ends, initial=0)
+    # Most tables are cleared by their first rows alone.
+    possible = largest >= _LEAST_SUM and np.nansum(values[:_ENDS], dtype=float) <= 2.0 * largest
+    if possible and np.nansum(values, dtype=float) == 2.0 * largest:
+        present, at = np.flatnonzero(~np.isnan(values)), int(np.nanargmax(values))
+        if at in (present[0], present[-1]) and np.count_nonzero(values > 0) > 3:
+            found[rest.table.cells[ROW][at]] = "holds the sum of the other counts"
+    return found

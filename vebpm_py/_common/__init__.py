@@ -1,0 +1,1 @@
+"""Array types, threads and text tables, which every layer shares."""

@@ -1,0 +1,162 @@
+"""Whole-line integrals of the exact posterior, by the trapezoid rule centred on its mode.
+
+The density is analytic and decays, so the error falls exponentially with the spacing. Even
+spacing also lets exp(d) advance by a recurrence, which leaves one exp per node.
+"""
+
+import math
+
+from vebpm_py._kernels.elementary import LOG_TWO_PI, excess, exp, log
+from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, helper, kernel
+from vebpm_py._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    any_of,
+    at_least,
+    at_most,
+    load,
+    spread,
+    sqrt,
+    store,
+    where,
+)
+from vebpm_py._kernels.q_step import Terms
+from vebpm_py._kernels.shape import POINT_MASS
+
+NEGLIGIBLE = 1e-15
+
+# Frequencies beyond which a unit Gaussian and the cliff have under 1e-14 of their spectrum.
+_GAUSSIAN_BAND, _CLIFF_BAND = 8.3, 24.0
+
+
+@helper
+def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """Return the log mass and some moments of exp(-drop(d)) / sqrt(2 pi var).
+
+    With y = lam expm1(d), the moments are E[y - lam d], Var d, and the joint cumulants of y with
+    d taken once, twice and three times. Mixed cumulants keep their digits at every w, where those
+    of d alone cancel at small w and those of y alone at large w.
+    """
+    var = at_least(var, POINT_MASS)
+    # Any higher, and the spacing would overflow to 0 and the march never end.
+    lam, half_precision = exp(at_most(log_lam, 600.0)), 0.5 / var
+    spacing = 2 * math.pi / sqrt(_GAUSSIAN_BAND**2 * (lam + 1.0 / var) + _CLIFF_BAND**2)
+    faint = log_lam < -600.0
+    any_faint = any_of(faint & (log_lam > -math.inf))
+    mass = spread(1)
+    s_d2 = s_d3 = s_drop = s_yd = s_yd2 = s_yd3 = spread(0)
+    for side in range(-1, 2, 2):
+        step = spacing * side
+        bend = excess(step)
+        growth, base = bend + step, lam * bend
+        poisson = y = spread(0)
+        node = 0.0
+        while True:
+            node += 1.0
+            d = node * step
+            poisson = at_most(poisson + y * growth + base, 1e100)
+            if any_faint:
+                poisson = where(faint, at_most(exp(log_lam + d), 1e100), poisson)
+            y = poisson + lam * d
+            square = d * d
+            density = exp(-half_precision * square - poisson)
+            weighted, by_square = density * poisson, density * square
+            mass += density
+            s_drop += weighted
+            s_d2 += by_square
+            s_d3 += by_square * d
+            s_yd += density * d * y
+            s_yd2 += by_square * y
+            s_yd3 += by_square * d * y
+            # The rate's integrand can peak far to the right of the density.
+            if not any_of((density > NEGLIGIBLE) | (weighted > NEGLIGIBLE * s_drop)):
+                break
+    scale = 1.0 / mass
+    e_drop, e_d2, e_d3 = s_drop * scale, s_d2 * scale, s_d3 * scale
+    e_y = e_drop / (1.0 + var * lam)  # The score d / var + y has mean 0.
+    e_d = -var * e_y
+    var_d = e_d2 - e_d * e_d
+    k1 = s_yd * scale - e_y * e_d
+    c2, c3 = s_yd2 * scale - e_y * e_d2, s_yd3 * scale - e_y * e_d3
+    k2 = c2 - 2.0 * e_d * k1
+    k3 = c3 - 3.0 * e_d * c2 + 3.0 * (e_d * e_d - var_d) * k1
+    log_mass = at_most(log(mass * spacing / sqrt(var)) - 0.5 * LOG_TWO_PI, 0.0)
+    return where(var > POINT_MASS, log_mass, 0.0), e_drop, var_d, k1, k2, k3
+
+
+Series = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
+"""A function of eta and its first four derivatives."""
+
+
+@helper
+def shape_series(log_lam: Lanes, var: Lanes) -> Series:
+    """Return what the posterior's shape adds to its peak, to make the series of log p(x)."""
+    log_mass, e_drop, _, k1, k2, k3 = integrate(log_lam, var)
+    precision = 1.0 / at_least(var, POINT_MASS)
+    first, square = -e_drop / (1.0 + var * exp(log_lam)), precision * precision
+    return log_mass, first, -k1 * precision, -k2 * square, -k3 * square * precision
+
+
+@kernel
+def fill_shape_series(log_lam: Vector, var: float, out: OutMatrix) -> None:
+    """Fill five rows with `shape_series`, to be tabulated."""
+    for i in range(0, log_lam.size, WIDTH):
+        series = shape_series(load(log_lam, i), spread(var))
+        for k in range(5):
+            store(out[k], i, series[k])
+
+
+@helper
+def heat_terms(value: Lanes, first: Lanes, second: Lanes, third: Lanes, fourth: Lanes) -> Terms:
+    """Get derivatives in var from those in eta: a probability here obeys the heat equation."""
+    var_var = 0.25 * fourth + first * third + second * (0.5 * second + first * first)
+    return (
+        value,
+        first,
+        0.5 * (second + first * first),
+        second,
+        0.5 * third + first * second,
+        var_var,
+    )
+
+
+@kernel
+def shape_moments(
+    log_lam: Vector,
+    var: Vector,
+    log_mass: OutVector,
+    offset: OutVector,
+    log_rate: OutVector,
+    var_ratio: OutVector,
+    mean_drop: OutVector,
+) -> None:
+    """Fill the log mass, E d, log E exp(d), Var d over Laplace's variance, and E drop(d)."""
+    for i in range(0, log_mass.size, WIDTH):
+        level, prior_var = load(log_lam, i), load(var, i)
+        mass, e_drop, var_d, _, _, _ = integrate(level, prior_var)
+        lam, precision = exp(level), 1.0 / at_least(prior_var, POINT_MASS)
+        e_y = e_drop / (1.0 + prior_var * lam)
+        e_d, e_lam = -prior_var * e_y, lam + e_y
+        store(log_mass, i, mass)
+        store(offset, i, e_d)
+        store(log_rate, i, where(e_lam > 1e-290, log(e_lam) - level, 0.5 * prior_var))
+        store(var_ratio, i, var_d * (precision + lam))
+        store(mean_drop, i, 0.5 * (var_d + e_d * e_d) * precision + e_drop)
+
+
+@kernel
+def exact_moments(
+    mode: Vector,
+    log_lam: Vector,
+    var: Vector,
+    offset: Vector,
+    var_ratio: Vector,
+    mean: OutVector,
+    variance: OutVector,
+) -> None:
+    """Fill the mean and variance of mu from those outputs of `shape_moments`."""
+    for i in range(0, mean.size, WIDTH):
+        prior_var = load(var, i)
+        store(mean, i, load(mode, i) + load(offset, i))
+        laplace = prior_var / (1.0 + prior_var * exp(load(log_lam, i)))
+        store(variance, i, load(var_ratio, i) * laplace)

@@ -1,0 +1,1 @@
+"""The model as a value: its parameters, design and row likelihood."""

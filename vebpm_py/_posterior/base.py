@@ -1,0 +1,146 @@
+"""The interface that every posterior has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import FrozenInstanceError
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, Numbers, Seed
+from vebpm_py._common.display import Printable, table
+from vebpm_py._data.checks import as_numbers, check_level, probabilities
+
+_SHOWN = 5
+
+
+class Posterior(Printable, ABC):
+    """The distribution of mu in each row, indexable like an array.
+
+    Fields are computed when first read. Arguments of methods broadcast against the rows.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> posterior = vb.exact_posterior([0, 1, 2], mean=0, var=1)
+    >>> posterior.rate.round(3)
+    array([0.678, 1.119, 1.672])
+    >>> posterior[1:].sf(0).round(3)  # P(mu > 0)
+    array([0.454, 0.713])
+    """
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the rows."""
+
+    @abstractmethod
+    def __getitem__(self, key: Any) -> "Posterior": ...
+
+    def compute(self) -> "Posterior":
+        """Return this posterior with its rows in memory, which only one in Dask lacks."""
+        return self
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("the posterior of a single count has no length")
+        return self.shape[0]
+
+    @property
+    def mean(self) -> Numbers:
+        """The mean of mu."""
+        return self._moments[0]
+
+    @property
+    def var(self) -> Numbers:
+        """The variance of mu."""
+        return self._moments[1]
+
+    @property
+    def sd(self) -> Numbers:
+        """The standard deviation of mu."""
+        return np.sqrt(self.var)
+
+    @property
+    def rate(self) -> Numbers:
+        """The mean of exp(mu): the expected count per unit of exposure."""
+        return self._rate
+
+    def logpdf(self, mu: Numbers) -> Numbers:
+        """Return the log density at mu. A point mass has infinite density."""
+        return self._logpdf(self._against_rows("mu", as_numbers("mu", mu)))[()]
+
+    def pdf(self, mu: Numbers) -> Numbers:
+        """Return the density at mu."""
+        return np.exp(self.logpdf(mu))
+
+    def cdf(self, mu: Numbers) -> Numbers:
+        """Return the probability of lying at or below mu."""
+        return self._tail(self._against_rows("mu", as_numbers("mu", mu)), upper=False)[()]
+
+    def sf(self, mu: Numbers) -> Numbers:
+        """Return the probability of exceeding mu, accurately in the far tail."""
+        return self._tail(self._against_rows("mu", as_numbers("mu", mu)), upper=True)[()]
+
+    def ppf(self, p: Numbers) -> Numbers:
+        """Return the quantile of mu at probability p."""
+        return self._quantiles(self._against_rows("p", probabilities("p", p)))[0][()]
+
+    def interval(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
+        """Return the ends of the equal-tailed interval for mu; their exp bounds the rate."""
+        check_level(level)
+        low, high = self._quantiles(np.array((1 - level) / 2), np.array((1 + level) / 2))
+        return low[()], high[()]
+
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Numbers:
+        """Return exact draws of mu, of shape ``size + self.shape``."""
+        return self._sample((*draw_shape(size), *self.shape), np.random.default_rng(rng))[()]
+
+    def _against_rows(self, name: str, values: Floats) -> Floats:
+        try:
+            np.broadcast_shapes(values.shape, self.shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} of shape {values.shape} does not broadcast against rows of shape "
+                f"{self.shape}; for several values in every row, add an axis, as in [[0.1], [0.9]]"
+            ) from None
+        return values
+
+    @property
+    @abstractmethod
+    def _moments(self) -> tuple[Numbers, Numbers]: ...
+
+    @property
+    @abstractmethod
+    def _rate(self) -> Numbers: ...
+
+    @abstractmethod
+    def _logpdf(self, mu: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _tail(self, mu: Floats, upper: bool) -> Floats: ...
+
+    @abstractmethod
+    def _quantiles(self, *ps: Floats) -> list[Floats]: ...
+
+    @abstractmethod
+    def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats: ...
+
+    def _preview(self) -> "Posterior | None":
+        """Return the first rows, if they are cheap to show."""
+        return None if len(self.shape) > 1 else self[:_SHOWN] if self.shape else self
+
+    def __repr__(self) -> str:
+        title, head = f"{type(self).__name__} of shape {self.shape}", self._preview()
+        if head is None:
+            return title
+        fields = zip(*np.atleast_1d(head.mean, head.sd, head.rate), strict=True)
+        rows = [("row", "mean", "sd", "rate"), *((k, *row) for k, row in enumerate(fields))]
+        return f"{title}\n{table(rows)}" + ("\n  ..." if head.shape != self.shape else "")
+
+
+def draw_shape(size: int | tuple[int, ...] | None) -> tuple[int, ...]:
+    """Return the leading axes of a sample."""
+    return () if size is None else np.broadcast_shapes(size)

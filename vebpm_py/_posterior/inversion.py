@@ -1,0 +1,47 @@
+"""Quantiles of a posterior that has a cdf and a density, and no simpler way."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, Integers
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def invert(
+    tail_and_density: Callable[[Floats, Integers, bool], tuple[Floats, Floats]],
+    p: Floats,
+    mean: Floats,
+    sd: Floats,
+) -> Floats:
+    """Solve cdf = p in each row, by Newton's method on the log of the nearer tail, in a bracket.
+
+    ``tail_and_density(mu, rows, upper)`` evaluates the given rows.
+    """
+    p, mean, sd = np.broadcast_arrays(p, mean, sd)
+    point = np.where(sd > 0, np.where(p == 0, -np.inf, np.where(p == 1, np.inf, mean)), mean)
+    # Cantelli's inequality brackets every quantile.
+    low, high = mean - sd * np.sqrt((1 - p) / p), mean + sd * np.sqrt(p / (1 - p))
+    for upper in (False, True):
+        rows = np.flatnonzero((sd > 0) & (p > 0) & (p < 1) & ((p > 0.5) == upper))
+        sign, target = (-1.0, 1 - p) if upper else (1.0, p)
+        for _ in range(200):
+            if not rows.size:
+                break
+            at = point[rows]
+            tail, density = tail_and_density(at, rows, upper)
+            miss = sign * np.log(tail / target[rows])
+            low[rows], high[rows] = (
+                np.where(miss < 0, at, low[rows]),
+                np.where(miss > 0, at, high[rows]),
+            )
+            newton = at - miss * tail / density
+            sound = (newton >= low[rows]) & (newton <= high[rows])
+            # Halving in asinh crosses a bracket of any width quickly.
+            ends = np.arcsinh((np.array([low[rows], high[rows]]) - mean[rows]) / sd[rows])
+            point[rows] = np.where(
+                sound, newton, mean[rows] + sd[rows] * np.sinh(ends.mean(axis=0))
+            )
+            narrow = high[rows] - low[rows] <= 1e-14 * np.maximum(sd[rows], abs(at))
+            rows = rows[~(narrow | (sound & (abs(miss) < 1e-7)))]
+    return point

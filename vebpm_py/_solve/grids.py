@@ -1,0 +1,142 @@
+"""The two families of mixture: each chooses a grid of normals from the data, and weighs it."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, frozen
+from vebpm_py._common.workers import Workers
+from vebpm_py._data.rows import Rows
+from vebpm_py._model.marginal import marginal_terms
+from vebpm_py._model.priors import MixturePrior
+from vebpm_py._solve.simplex import best_weights
+from vebpm_py._solve.solution import Effort
+
+MAX_DISTINCT_ROWS = 2_000_000
+
+_MOST_COMPONENTS = 120
+_DEPTH = 5.0  # How far below every raw log rate the zeros may put mass.
+_FLOOR_COST = 0.5  # Nats that the grid may give up to start higher: one standard error.
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """The best prior on one grid. `slope` is that of its log-likelihood in a shift of the grid."""
+
+    prior: MixturePrior
+    gap: float
+    trace: Floats
+    slope: float = 0.0
+
+    @property
+    def loglik(self) -> float:
+        return float(self.trace[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Grids:
+    """Rows with positive weights, and the best single normal, which every grid includes."""
+
+    rows: Rows
+    mean: float
+    var: float
+    effort: Effort
+    workers: Workers
+
+    def __post_init__(self) -> None:
+        if len(self.rows) > MAX_DISTINCT_ROWS:
+            raise ValueError(
+                f"fit_mixture is limited to {MAX_DISTINCT_ROWS:,} rows after compression, but "
+                f"these counts are so large and varied that {len(self.rows):,} remain; fit a sample"
+            )
+
+    @cached_property
+    def _seen(self) -> Rows:
+        return self.rows[self.rows.x > 0]
+
+    @cached_property
+    def _rates(self) -> Floats:
+        """The raw log rates of the counts above 0."""
+        return np.log(self._seen.x) - self._seen.log_s
+
+    def _quantile(self, values: Floats, p: float) -> float:
+        return float(np.quantile(values, p, weights=self._seen.weight, method="inverted_cdf"))
+
+    def _terms(self, means: Floats, variances: Floats, count: int) -> tuple[Floats, float]:
+        """Return components x rows of likelihoods, then of slopes, and the log of their scale."""
+        rows, terms = self.rows, np.empty((count, means.size, len(self.rows)))
+
+        def fill(k: int) -> None:
+            terms[:, k] = marginal_terms(rows.x, means[k] + rows.log_s, variances[k])[:count]
+
+        self.workers.map(fill, range(means.size))
+        likelihood, top = terms[0], terms[0].max(axis=0)
+        likelihood -= top
+        np.exp(np.maximum(likelihood, -300, out=likelihood), out=likelihood)
+        return terms, float(np.sum(rows.weight * top))
+
+    def _weigh(self, terms: Floats, scale: float, means: Floats, variances: Floats) -> Weighed:
+        found = best_weights(
+            terms[0], self.rows.weight, self.effort.tolerance(), self.effort.max_iter
+        )
+        used, centre, slope = found.values > 0, found.values @ means, 0.0
+        if len(terms) > 1:
+            centre, slope = means[0], np.einsum("k,kr,kr,r->", found.values, *terms, found.pull)
+        components = (frozen(values[used]) for values in (found.values, means, variances))
+        prior = MixturePrior(*components, centre=float(centre))  # type: ignore[misc]
+        return Weighed(prior, found.gap, np.array(found.trace) + scale, float(slope))
+
+    def nonparametric(self) -> Weighed:
+        """Lay narrow normals along the range of the rates."""
+        least, high = min(self._rates.min(), self.mean), max(self._rates.max(), self.mean)
+        low = least - _DEPTH * (self.rows.x == 0).any()
+        finest = min(0.2, 0.5 / np.sqrt(self._quantile(self._seen.x, 0.9)))
+        spacing = max(finest, (high - low) / _MOST_COMPONENTS)
+        grid = np.arange(low - spacing, high + 1.5 * spacing, spacing)
+        means = np.append(grid, self.mean)
+        variances = np.append(np.full(grid.size, (spacing / 2) ** 2), self.var)
+        terms, scale = self._terms(means, variances, 1)
+
+        @cache
+        def above(first: int) -> Weighed:
+            return self._weigh(terms[:, first:], scale, means[first:], variances[first:])
+
+        # Zeros hardly tell a low rate from a far lower one, and mass at the far end would drag
+        # their posterior means with it. So the grid starts as high as the counts allow.
+        floors = range(1, int(np.searchsorted(grid, self.mean)))
+        too_high = lambda first: above(first).loglik < above(0).loglik - _FLOOR_COST  # noqa: E731
+        return above(bisect_left(floors, True, key=too_high) if low < least else 0)
+
+    def scale(self) -> Weighed:
+        """Put a point mass and normals of doubling variance at the best centre."""
+        from scipy.optimize import brentq
+
+        widest = min(2 * max(abs(self._rates - self.mean).max(), np.sqrt(self.var), 0.5), 30.0)
+        narrowest = max(0.2 / np.sqrt(1 + self._seen.x.max()), widest / 2**12)
+        ladder = widest**2 / 2 ** np.arange(int(2 * np.log2(widest / narrowest)) + 1)
+        variances = np.unique([0.0, self.var, *ladder])
+        tried: dict[float, Weighed] = {}
+
+        def at(centre: float) -> Weighed:
+            if centre not in tried:
+                means = np.full(variances.size, centre)
+                tried[centre] = self._weigh(*self._terms(means, variances, 2), means, variances)
+            return tried[centre]
+
+        # The likelihood can have a peak wherever rates cluster, so look along them first.
+        expected = np.sum(self.rows.weight * np.exp(self.rows.log_s + self.mean))
+        pooled = self.mean + float(np.log(np.sum(self.rows.weight * self.rows.x) / expected))
+        spots = [self.mean, pooled, *(self._quantile(self._rates, k / 8) for k in range(1, 8))]
+        centre = max(spots, key=lambda spot: at(spot).loglik)
+        stride = np.copysign(max(narrowest, 0.1 * np.sqrt(self.var)), at(centre).slope)
+        for _ in range(12):
+            if at(centre + stride).slope * stride <= 0:
+                brentq(lambda spot: at(spot).slope, centre, centre + stride, xtol=1e-8)
+                break
+            centre, stride = centre + stride, 2 * stride
+        return max(tried.values(), key=lambda found: found.loglik)
+
+
+FAMILIES = {"scale": Grids.scale, "nonparametric": Grids.nonparametric}
