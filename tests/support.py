@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special, stats
+from scipy import optimize, sparse, special, stats
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "validation" / "data"
@@ -33,9 +33,26 @@ def assert_close(found, expected, tolerance):
 
 
 def assert_same_fit(found, expected, tolerance=1e-9):
-    for name in ("mean", "var", "loglik" if expected.exact else "elbo"):
+    for name in ("mean", "var", "loglik" if expected.method == "exact" else "elbo"):
         assert_close(found.to_dict()[name], expected.to_dict()[name], tolerance)
     assert np.all(found.status == expected.status)
+
+
+def stored(x, storage, folder):
+    """Return an array as a sparse matrix, on disk or in Dask."""
+    import dask.array as da
+    import h5py
+
+    path = folder / f"{len(list(folder.iterdir()))}.npy"
+    if storage == "mapped":
+        np.save(path, x)
+        return np.load(path, mmap_mode="r")
+    if storage == "hdf5":
+        return h5py.File(path, "w").create_dataset("x", data=x)
+    if "dask" in storage:
+        x = da.from_array(x, (70, 2)[: x.ndim])
+        return x.map_blocks(sparse.csr_matrix) if "sparse" in storage else x
+    return sparse.csr_array(x) if storage == "sparse" else x
 
 
 def grid_prior(mean, var, points=4001):

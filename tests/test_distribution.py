@@ -88,3 +88,11 @@ def test_tabulated_tails_match_direct_ones():
         PoissonLogNormal(0, 0.2, s[:300]).logsf(3),
         1e-10,
     )
+
+
+@pytest.mark.parametrize("k", [1e60, 1e100, 1e308])
+def test_counts_beyond_any_data(k):
+    counts = PoissonLogNormal(0, 1)
+    assert (counts.cdf(k), counts.sf(k)) == (1, 0)
+    assert counts.logsf(k) == pytest.approx(stats.norm.logsf(np.log(k)), rel=1e-12)
+    assert counts.logpmf(k) == pytest.approx(stats.norm.logpdf(np.log(k)) - np.log(k), rel=1e-12)

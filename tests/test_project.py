@@ -2,12 +2,14 @@
 
 import ast
 import doctest
+import inspect
 import re
 import shlex
 
 import pytest
 from typer.testing import CliRunner
 
+import vebpm_py as vb
 from tests.support import ROOT
 from vebpm_py._cli.app import app
 
@@ -18,21 +20,19 @@ LAYERS = [
     {"_data"},
     {"_model"},
     {"_posterior"},
-    {"_solve", "_results", "_fit"},
+    {"_solve"},
+    {"_results"},
+    {"_fit"},
     {"_checking"},
     {"_api", "plots", "anndata"},
     {"_cli", "__init__", "__main__"},
 ]
 
+pytestmark = pytest.mark.usefixtures("scratch_clone")
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.fixture(autouse=True)
-def scratch_clone(tmp_path, monkeypatch):
-    (tmp_path / "validation").symlink_to(ROOT / "validation")
-    monkeypatch.chdir(tmp_path)
 
 
 def vebpm(line):
@@ -77,3 +77,25 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("vebpm_py."):
                 assert level[node.module.split(".")[1]] <= own, (path, node.module)
+
+
+def test_three_modules_are_public_and_no_two_files_share_a_name():
+    package = ROOT / "vebpm_py"
+    assert {path.name for path in package.glob("[!_]*")} == {"plots.py", "anndata.py", "py.typed"}
+    names = [path.name for path in package.rglob("*.py") if path.name != "__init__.py"]
+    assert len(names) == len(set(names))
+
+
+def test_every_class_that_a_user_can_meet_is_exported():
+    bases = (vb.Posterior, vb.Fit)
+    met = [kind for base in bases for kind in base.__subclasses__()]
+    met += [kind for base in met for kind in base.__subclasses__()]
+    for public in map(vars(vb).get, vb.__all__):
+        members = vars(public).items() if inspect.isclass(public) else [("", public)]
+        for name, member in members:
+            function = getattr(member, "fget", None) or getattr(member, "func", member)
+            if inspect.isfunction(function) and not name.startswith("_"):
+                met.append(function.__annotations__.get("return"))
+    own = [k for k in met if inspect.isclass(k) and k.__module__.startswith("vebpm_py")]
+    assert {kind.__name__ for kind in own if kind.__name__[0] != "_"} <= set(vb.__all__)
+    assert not {"problem", "solution", "held"} & set(dir(vb.fit_exact([1, 5])))

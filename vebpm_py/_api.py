@@ -7,9 +7,10 @@ from vebpm_py._checking.path import TrickKL, poisson_trick_kl
 from vebpm_py._checking.reports import ColumnsReport, Report
 from vebpm_py._checking.trick import TrickEstimate, poisson_trick, poisson_trick_variance
 from vebpm_py._data.errors import BadValueError
-from vebpm_py._fit import fit_exact, fit_variational
+from vebpm_py._fit import fit_exact, fit_mixture, fit_variational
 from vebpm_py._model.priors import MixturePrior, Prior
 from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py._posterior.distribution import PoissonLogNormal
 from vebpm_py._posterior.exact import ExactPosterior, exact_posterior
 from vebpm_py._posterior.gaussian import (
@@ -18,14 +19,24 @@ from vebpm_py._posterior.gaussian import (
     variational_posterior,
 )
 from vebpm_py._posterior.mixture import MixturePosterior
+from vebpm_py._posterior.ranged import RangePosterior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
-from vebpm_py._results.mixture_fit import MixtureFit, fit_mixture
+from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import FitWarning, Status
+from vebpm_py._results.uncertainty import (
+    ConfidenceIntervals,
+    OverdispersionTest,
+    Profile,
+    StandardErrors,
+    Unseen,
+)
 
 __all__ = [
     "BadValueError",
     "ColumnsReport",
+    "ConfidenceIntervals",
+    "DaskPosterior",
     "Divergences",
     "ExactFit",
     "ExactPosterior",
@@ -33,16 +44,22 @@ __all__ = [
     "FitWarning",
     "GaussianPosterior",
     "GoodnessOfFit",
+    "MatrixPosterior",
     "MixtureFit",
     "MixturePosterior",
     "MixturePrior",
+    "OverdispersionTest",
     "PoissonLogNormal",
     "Posterior",
     "Prior",
+    "Profile",
+    "RangePosterior",
     "Report",
+    "StandardErrors",
     "Status",
     "TrickEstimate",
     "TrickKL",
+    "Unseen",
     "VariationalFit",
     "VariationalPosterior",
     "check",

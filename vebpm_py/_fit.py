@@ -1,21 +1,24 @@
-"""The two fits of a normal prior: one ascent with two row functions."""
+"""The public fits: read the data, build a model, solve it, and wrap the result."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.workers import Workers
-from vebpm_py._data.checks import NO_ROWS_LEFT, Policy, check_indexes, is_dask, prior_values
-from vebpm_py._data.design import read_design
-from vebpm_py._data.inputs import as_counts, is_on_disk, read_matrix, read_vector
+from vebpm_py._data.checks import Policy, prior_values
+from vebpm_py._data.gate import Data, as_counts, check_vector_in_memory, read_data
+from vebpm_py._data.labels import check_columns
+from vebpm_py._model.likelihoods import EXACT
+from vebpm_py._model.model import Model
 from vebpm_py._model.priors import Prior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
+from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import warn_of
-from vebpm_py._solve.columns import ColumnsProblem, Problem, columns_problem
-from vebpm_py._solve.solution import Effort
-from vebpm_py._solve.vector import VectorProblem, vector_problem
+from vebpm_py._solve.collinearity import refuse_collinear
+from vebpm_py._solve.grids import FAMILIES
+from vebpm_py._solve.solver import Effort, Solver
 
 F = TypeVar("F", bound=Fit)
 
@@ -49,7 +52,8 @@ def fit_variational(
         Counts: a vector, or a matrix with observations in rows, whose columns each get a prior.
         It may be a list, a NumPy, pandas, polars, SciPy sparse or Dask object, or a memory map.
     s : array_like, optional
-        The exposure of each row, which multiplies its rate. The default is 1.
+        The exposure of each row, or of each entry of a matrix, which multiplies its rate. The
+        default is 1.
     mean, var : float, optional
         Hold that parameter at this value, or for a matrix at one value per column.
     weights : array_like, optional
@@ -65,8 +69,8 @@ def fit_variational(
         Climb from here first. The search for a higher maximum still runs.
     tol : float, optional
         Stop when Newton's step, relative to the prior's scale, is below this. That step is taken,
-        so about tol^2 of error remains. The default is 1e-7, or 1e-5 when each step costs a pass
-        over more than 100,000 rows.
+        so about tol^2 of error remains. The default is 1e-7, and rises towards 1e-5 as a step
+        costs more.
     max_iter : int
         The most Newton steps.
     threads : int, optional
@@ -86,13 +90,9 @@ def fit_variational(
     >>> fit.posterior.mean[:3].round(3)
     array([-0.85 , -0.075, -0.85 ])
     """
-    settings = (
-        Policy(nan_policy, allow_fractional),
-        Workers(threads, progress),
-        Effort(tol, max_iter),
-    )
-    problem = read_problem(x, s, weights, covariates, mean is None, *settings)
-    return _fit(VariationalFit, problem, mean, var, start)
+    policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
+    data = read_data(x, s, weights, policy, Workers(threads, progress), covariates)
+    return _fit(VariationalFit, Solver(data, effort), mean, var, start)
 
 
 def fit_exact(
@@ -104,6 +104,7 @@ def fit_exact(
     weights: Numbers = None,
     covariates: Numbers = None,
     zero_truncated: bool = False,
+    upper: Numbers = None,
     censored: Numbers = None,
     nan_policy: str = "raise",
     allow_fractional: bool = False,
@@ -121,8 +122,10 @@ def fit_exact(
         As for `fit_variational`.
     zero_truncated : bool
         Units with a count of 0 were never recorded, as with species. Vectors only.
+    upper : array_like, optional
+        Row i's count is known only to lie from x[i] to upper[i], which may be inf. Vectors only.
     censored : array_like of bool, optional
-        Where true, that row's count is "x or more". Vectors only.
+        Where true, that row's count is "x or more", as with an `upper` of inf.
     nan_policy, allow_fractional, start, tol, max_iter, threads, progress
         As for `fit_variational`.
 
@@ -139,118 +142,110 @@ def fit_exact(
       var     0.6818      0.7955
       loglik -16.5124
     """
-    settings = (
-        Policy(nan_policy, allow_fractional),
-        Workers(threads, progress),
-        Effort(tol, max_iter),
-    )
-    problem = read_problem(
-        x, s, weights, covariates, mean is None, *settings, zero_truncated, censored
-    )
-    return _fit(ExactFit, problem, mean, var, start)
+    policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
+    workers = Workers(threads, progress)
+    data = read_data(x, s, weights, policy, workers, covariates, zero_truncated, upper, censored)
+    return _fit(ExactFit, Solver(data, effort), mean, var, start)
+
+
+def fit_mixture(
+    x: Numbers,
+    s: Numbers = None,
+    *,
+    family: str = "scale",
+    weights: Numbers = None,
+    nan_policy: str = "raise",
+    allow_fractional: bool = False,
+    tol: float = 1e-10,
+    max_iter: int = 200,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> MixtureFit:
+    """Fit x_i ~ Poisson(s_i exp(mu_i)) with a mixture of normals as the prior on mu.
+
+    The grid of components comes from the data and includes the best single normal, so the
+    log-likelihood is never below that of `fit_exact`.
+
+    Parameters
+    ----------
+    x, s, weights, nan_policy, allow_fractional, max_iter, threads, progress
+        As for `fit_variational`, but x is a vector that is not in Dask.
+    family : {"scale", "nonparametric"}
+        A point mass and normals around one estimated centre, or narrow normals along a grid,
+        which can take any shape.
+    tol : float
+        The KKT gap at which to stop, in nats per observation.
+
+    Returns
+    -------
+    MixtureFit
+
+    Examples
+    --------
+    >>> fit = fit_mixture([5, 4, 6, 5, 3, 5, 7, 4, 60], family="scale")
+    >>> fit.posterior.prob_above[[0, -1]].round(1)
+    array([0., 1.])
+    """
+    if family not in FAMILIES:
+        raise ValueError(f'family must be "scale" or "nonparametric", got {family!r}')
+    check_vector_in_memory("fit_mixture", as_counts(x))
+    effort, policy = Effort(tol, max_iter), Policy(nan_policy, allow_fractional)
+    data = read_data(x, s, weights, policy, Workers(threads, progress))
+    normal = ExactFit._solve(Model(EXACT, data.design), Solver(data, Effort()))
+    fit = MixtureFit._beside(normal, family, effort.tol or 1e-10, max_iter)
+    warn_of(fit.status, stacklevel=2)
+    return fit
 
 
 def both_fits(fit: Fit) -> tuple[VariationalFit, ExactFit]:
     """Return the variational and the exact fit of the same data, one of which is given."""
-    if not isinstance(fit, Fit):
-        raise TypeError(
-            f"expected the result of fit_variational or fit_exact, got {type(fit).__name__}"
-        )
-    if isinstance(fit.problem, VectorProblem) and fit.problem.tails.rows:
-        raise ValueError("zero_truncated and censored fits have no variational counterpart")
-    variational = (
-        fit if isinstance(fit, VariationalFit) else VariationalFit.solve(fit.problem, fit.held)
-    )
-    return variational, fit if isinstance(fit, ExactFit) else ExactFit.solve(fit.problem, fit.held)
+    if isinstance(fit, VariationalFit):
+        return fit, ExactFit._solve(fit._model, fit._solver)
+    if not isinstance(fit, ExactFit):
+        kind = type(fit).__name__
+        raise TypeError(f"expected the result of fit_variational or fit_exact, got {kind}")
+    if fit._model.ranges:
+        raise ValueError("truncated and censored counts, and ranges, have no variational fit")
+    return VariationalFit._solve(fit._model, fit._solver), fit
 
 
-def read_problem(
-    x: Numbers,
-    s: Numbers,
-    weights: Numbers,
-    covariates: Numbers,
-    intercept: bool,
-    policy: Policy,
-    workers: Workers,
-    effort: Effort,
-    zero_truncated: bool = False,
-    censored: Numbers = None,
-) -> Problem:
-    """Check the data and summarise it."""
-    check_indexes(x=x, s=s, weights=weights, covariates=covariates, censored=censored)
-    labels, x = getattr(x, "columns", None), as_counts(x)
-    given = {
-        "zero_truncated": zero_truncated,
-        "censored": censored is not None,
-        "covariates": covariates is not None,
-    }
-    extras = [name for name, used in given.items() if used]
-    if extras:
-        _refuse_unsupported(x, extras)
-    design = None if covariates is None else read_design(covariates, x.shape[0], policy)
-    if len(x.shape) == 2:
-        return columns_problem(
-            read_matrix(x, s, weights, policy, workers), effort, design, intercept, labels
-        )
-    source = read_vector(x, s, weights, policy, workers, copy=bool(extras))
-    problem = vector_problem(source, effort, design, intercept, zero_truncated, censored)
-    if not (problem.summary.has_rows or problem.tails.rows):
-        raise ValueError(NO_ROWS_LEFT)
-    return problem
-
-
-def _refuse_unsupported(x: Any, extras: list[str]) -> None:
-    if is_dask(x):
-        raise ValueError(f"{extras[0]} is not supported with a Dask array; pass x.compute()")
-    if len(x.shape) == 2 and extras != ["covariates"]:
-        raise ValueError(f"{extras[0]} is not supported with a matrix; fit each column as a vector")
-    if len(x.shape) == 2 and is_on_disk(x):
-        raise ValueError("covariates are not supported with a matrix on disk; read it into memory")
-
-
-def _fit(
-    kind: type[F],
-    problem: Problem,
-    mean: Numbers,
-    var: Numbers,
-    start: Start,
-) -> F:
-    held = _theta(problem, mean, var, "")
-    if (held[:, 0] == -np.inf).any():
+def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, start: Start) -> F:
+    data = solver.data
+    model = Model(kind._likelihood, data.design, data.ranges, _per_column(data, "", mean, var))
+    if "mean" in model.held and model.held["mean"].min() == -np.inf:
         raise ValueError("mean = -inf cannot be held: it makes every rate 0")
-    fit = kind.solve(problem, held, _start(problem, start))
-    warn_of(fit.solution.status, isinstance(problem, ColumnsProblem), stacklevel=3)
+    if data.design:
+        refuse_collinear(model)
+    fit = kind._solve(model, solver, None if start is None else _start(model, data, start))
+    warn_of(fit.status, stacklevel=3)
     return fit
 
 
-def _theta(problem: Problem, mean: Numbers, var: Numbers, prefix: str) -> Floats:
-    """Return theta for each column, with NaN for what was not given."""
-    width = problem.shape[1] if len(problem.shape) == 2 else 1
-    theta = np.full((width, len(problem.coding.names) + 2), np.nan)
-    for j, name, value in ((0, "mean", mean), (-1, "var", var)):
+def _per_column(data: Data, prefix: str, mean: Numbers, var: Numbers) -> dict[str, Floats]:
+    """Check whichever of a prior's values are given: one for all columns, or one for each."""
+    found, width = {}, data.counts.x.shape[1]
+    for name, value in (("mean", mean), ("var", var)):
         if value is not None:
-            values = prior_values(name, value)
+            check_columns(data.names, **{name: value})
+            found[name] = values = prior_values(name, value)
             if values.shape not in ((), (width,)):
-                per_column = f" or one for each of the {width} columns" * (width > 1)
+                each = f" or one for each of the {width} columns" * (width > 1)
                 raise ValueError(
-                    f"{prefix}{name} must be one number{per_column}, but has shape {values.shape}"
+                    f"{prefix}{name} must be one number{each}, not of shape {values.shape}"
                 )
-            theta[:, j] = values
-    return theta
+    return found
 
 
-def _start(problem: Problem, start: Start) -> Floats | None:
-    if start is None:
-        return None
-    if (
-        isinstance(start, Fit)
-        and start.coef_names == problem.coding.names
-        and start.shape[1:] == problem.shape[1:]
-    ):
-        return start.solution.theta
-    prior = start.prior if isinstance(start, Fit) else start
-    if not isinstance(prior, Prior):
-        if not isinstance(prior, tuple | list) or len(prior) != 2:
-            raise TypeError(f"start must be a Prior, a fit or (mean, var), got {start!r}")
-        prior = Prior(*prior)
-    return _theta(problem, prior.mean, prior.var, "start's ")
+def _start(model: Model, data: Data, start: Start) -> Floats:
+    """Return the theta of a start, with NaN for what it does not give."""
+    estimates = np.full((data.counts.x.shape[1], len(model.names)), np.nan)
+    if isinstance(start, Fit):
+        if (start.coef_names, start.shape[1:]) == (model.names[1:-1], data.shape[1:]):
+            return model.theta(start._model.estimates(start._solution.theta))
+        start = start.prior.mean, start.prior.var
+    pair = (start.mean, start.var) if isinstance(start, Prior) else start
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"start must be a Prior, a fit or (mean, var), got {start!r}")
+    for name, values in _per_column(data, "start's ", *pair).items():
+        estimates[:, -(name == "var")] = values
+    return model.theta(estimates)

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from vebpm_py._common.arrays import Numbers
 from vebpm_py._data.cell_totals import row_totals
-from vebpm_py._data.checks import check_indexes
+from vebpm_py._data.counts import tile_spans
 from vebpm_py._data.errors import BadValueError
-from vebpm_py._data.matrix import tile_spans
+from vebpm_py._data.labels import check_indexes
 from vebpm_py._fit import fit_exact, fit_variational
 from vebpm_py._results.fits import Fit
 

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from vebpm_py._checking.checker import exact_under
 from vebpm_py._checking.divergence import divergences
 from vebpm_py._checking.goodness import GoodnessOfFit, goodness_of_fit
 from vebpm_py._checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
@@ -34,8 +35,8 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _vector(fit: Fit | MixtureFit) -> None:
-    if len(fit.posterior.shape) != 1:
+def _vector(fit: Fit) -> None:
+    if len(fit.shape) != 1:
         raise ValueError("this plot shows one vector; pass fit.column(j) for a matrix")
 
 
@@ -96,9 +97,7 @@ def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def shrinkage(
-    fit: Fit | MixtureFit, *, level: float = 0.95, most: int = 300, ax: Axes | None = None
-) -> Axes:
+def shrinkage(fit: Fit, *, level: float = 0.95, most: int = 300, ax: Axes | None = None) -> Axes:
     """Draw raw rates x / s against posterior rates with their intervals, for `most` rows or fewer.
 
     Examples
@@ -108,10 +107,10 @@ def shrinkage(
     'raw rate x / s'
     """
     _vector(fit)
-    ax, size = _axes(ax), len(fit.posterior)
+    ax, size = _axes(ax), fit.shape[0]
     # Draw from many rows along the order of their rates, so that rare high counts are seen.
     pool: Any = fit.posterior[:: -(-size // 20_000)].compute()
-    x, log_s = (np.broadcast_to(values, pool.shape) for values in pool.model.arrays[:2])
+    x, log_s = (np.broadcast_to(values, pool.shape) for values in pool.observations.arrays[:2])
     exposed = np.flatnonzero(log_s > -np.inf)
     raw = x[exposed] * np.exp(-log_s[exposed])
     order = np.unique(raw + 1j * log_s[exposed], return_index=True)[1]
@@ -136,7 +135,7 @@ def shrinkage(
     return ax
 
 
-def trace(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
+def trace(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Draw the objective at each step of the ascent.
 
     Examples
@@ -146,7 +145,7 @@ def trace(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
     'ELBO'
     """
     _vector(fit)
-    ax, exact = _axes(ax), getattr(fit, "exact", True)
+    ax, exact = _axes(ax), fit.method == "exact"
     ax.plot(fit.trace, "o-", color=EXACT if exact else VARIATIONAL)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -154,7 +153,7 @@ def trace(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def prior(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
+def prior(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Draw the fitted prior: a normal's density, or a mixture's weights over the best normal.
 
     Examples
@@ -191,7 +190,7 @@ def prior(fit: Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def rootogram(found: GoodnessOfFit | Fit | MixtureFit, *, ax: Axes | None = None) -> Axes:
+def rootogram(found: GoodnessOfFit | Fit, *, ax: Axes | None = None) -> Axes:
     """Hang the observed frequencies from the expected ones; a good fit ends every bar near 0.
 
     Examples
@@ -254,7 +253,7 @@ def report(found: Report | ColumnsReport, *, figure: Figure | None = None) -> Fi
     figure.suptitle(textwrap.fill(title, 110), fontsize=11, parse_math=False)
     worst, overlaps, likelihood, trick = figure.subplots(2, 2).flat
     fit, row = found.variational, found.rows[found.worst_rows[0]]
-    density(found.q, fit.problem.posterior(True, fit.solution), row, ax=worst)
+    density(found.q, exact_under(fit), row, ax=worst)
     worst.set_title(f"Worst row, {row}: {worst.get_title()}")
 
     overlap = found.divergences.overlap

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import vebpm_py as vb
-from tests.support import dataset
+from tests.support import dataset, slow_at_least
 from validation.simulate import counts, regression
 
 
@@ -34,8 +34,25 @@ def test_a_true_model_passes_with_normal_residuals():
     for fit in fits():
         found = vb.goodness_of_fit(fit, rng=0)
         assert found.pvalue > 0.001
-        assert found.expected.sum() == pytest.approx(found.observed.sum())
         assert stats.kstest(found.residuals, "norm").pvalue > 0.01
+
+
+def test_expected_frequencies_of_truncated_ranges_match_a_grid():
+    x, s = counts(400, 1.5, 1)
+    x, s = x[x > 0], s[x > 0]
+    low, high = np.where(x < 4, 1, x.clip(max=12)), np.select([x < 4, x >= 12], [3, np.inf], x)
+    fit = vb.fit_exact(low, s, upper=high, zero_truncated=True)
+    found = vb.goodness_of_fit(fit)
+    assert found.labels == ["1-3", *map(str, range(4, 12)), "12+"]
+    tails = np.array([slow_at_least(k, s, fit.prior.mean, fit.prior.var) for k in found.counts])
+    assert_allclose(found.expected, -np.diff((tails / tails[0]).sum(axis=1), append=0), rtol=1e-8)
+    assert_allclose(found.observed, np.histogram(x, [*found.counts, np.inf])[0])
+
+
+def test_a_fit_with_covariates_is_not_told_to_try_a_mixture():
+    visits = dataset("doctor_visits").x
+    verdict = vb.goodness_of_fit(vb.fit_exact(visits, covariates=visits.index % 2)).verdict
+    assert ("poorly" in verdict, "mixture" in verdict) == (True, False)
 
 
 def test_expected_frequencies_match_a_sum_over_rows():

@@ -107,5 +107,14 @@ def test_progress_and_unsupported_options(client, capsys):
     x = da.from_array(counts(5000, 0, 1)[0], 1000)
     vb.fit_exact(x, progress=True)
     assert "100%" in "".join(capsys.readouterr())
-    with pytest.raises(ValueError, match="covariates is not supported with a Dask array"):
-        vb.fit_exact(x, covariates=np.arange(5000))
+    with pytest.raises(ValueError, match="censored is not supported with a Dask array"):
+        vb.fit_exact(x, censored=np.zeros(5000))
+
+
+def test_columns_with_covariates_are_fitted_on_the_workers(client, monkeypatch):
+    monkeypatch.setattr("vebpm_py._data.counts._ENTRIES_IN_MEMORY", 1000)
+    x, s = counts(3000, 1, 1)
+    x, z = x.reshape(500, 6), {"g": list("ab") * 250, "z": s[:500]}
+    found, expected = (vb.fit_exact(own, covariates=z) for own in (da.from_array(x, 170), x))
+    assert_same_fit(found, expected)
+    assert_close(found.posterior.mean, expected.posterior.mean, 1e-9)

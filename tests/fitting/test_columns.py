@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import vebpm_py as vb
-from tests.support import assert_close, assert_same_fit
-from vebpm_py._data import matrix
+from tests.support import assert_close, assert_same_fit, stored
+from vebpm_py._data import counts
 
 RNG = np.random.default_rng(0)
 S = np.exp(RNG.normal(0, 1.5, 400))
@@ -27,7 +27,7 @@ def test_each_column_equals_its_own_fit(fit, options):
         alone = fit(X[:, j], **options)
         assert_same_fit(found.column(j), alone)
         assert_close(found.posterior[:, j].mean, alone.posterior.mean, 1e-9)
-        if alone.exact:
+        if alone.method == "exact":
             assert_allclose(found.standard_error.var[j], alone.standard_error.var, rtol=1e-5)
 
 
@@ -114,7 +114,7 @@ def test_tall_columns_of_large_counts_take_the_vector_path():
 
 
 def test_a_mapped_matrix_is_read_in_bands(tmp_path, monkeypatch):
-    monkeypatch.setattr(matrix, "_TILE_ENTRIES", 200)
+    monkeypatch.setattr(counts, "_ENTRIES_IN_MEMORY", 200)
     np.save(tmp_path / "x.npy", X)
     found, expected = (
         vb.fit_exact(np.load(tmp_path / "x.npy", mmap_mode="r"), S),
@@ -122,3 +122,20 @@ def test_a_mapped_matrix_is_read_in_bands(tmp_path, monkeypatch):
     )
     assert_same_fit(found, expected)
     assert_close(found.posterior[:, 1].mean, expected.posterior[:, 1].mean, 1e-9)
+
+
+@pytest.mark.parametrize("x_storage", ["dense", "sparse", "mapped", "hdf5", "dask", "sparse dask"])
+@pytest.mark.parametrize("s_storage", ["dense", "sparse", "hdf5", "dask"])
+@pytest.mark.parametrize("covariates", [None, np.arange(400) % 7])
+def test_an_exposure_for_each_entry(x_storage, s_storage, covariates, tmp_path):
+    s = S[:, None] * np.random.default_rng(1).uniform(0.5, 2, X.shape)
+    s[3, 0] = 0
+    given = stored(X, x_storage, tmp_path), stored(s, s_storage, tmp_path)
+    found = vb.fit_exact(*given, covariates=covariates)
+    for j in (0, 3, 5):
+        alone = vb.fit_exact(X[:, j], s[:, j], covariates=covariates)
+        assert_same_fit(found.column(j), alone)
+        assert_close(found.posterior[:, j].mean, alone.posterior.mean, 1e-9)
+    s[300, 4] = -1
+    with pytest.raises(vb.BadValueError, match=r"s\[300, 4\] = -1"):
+        vb.fit_exact(given[0], stored(s, s_storage, tmp_path), covariates=covariates)

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import vebpm_py as vb
 from tests.support import DATA, A, assert_close, dataset, slow_log_marginal
@@ -20,7 +20,9 @@ def test_never_below_one_normal(name, family):
     fit = vb.fit_mixture(**given, family=family)
     assert fit.converged
     assert fit.gap < 1e-5
-    assert fit.loglik >= vb.fit_exact(**given).loglik
+    normal = vb.fit_exact(**given).loglik
+    assert fit.loglik >= normal
+    assert fit.trace[-1] >= normal - fit.gap - 1e-10 * abs(normal)  # What the weights reached.
     assert fit.prior.weights.sum() == pytest.approx(1)
 
 
@@ -95,3 +97,27 @@ def test_edge_cases(family):
     assert omitted.posterior.mean[-1] == pytest.approx(omitted.prior.mean)
     with pytest.raises(ValueError, match="matrix"):
         vb.fit_mixture(np.ones((3, 2)), family=family)
+
+
+def test_an_outlier_costs_the_nonparametric_grid_little():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.poisson(rng.choice([50, 100], 10_000)), 10**9)
+    assert vb.fit_mixture(x, family="nonparametric").loglik > -42407.3 - 50
+
+
+@FAMILIES
+def test_a_mixture_predicts_as_any_fit_does(family):
+    x, s = counts(500, 1, 0.3)
+    x[::3] *= 4
+    fit = vb.fit_mixture(x, s, family=family)
+    assert isinstance(fit, vb.Fit)
+    assert fit.to_frame()["loglik"].tolist() == [fit.loglik]
+    assert_close(fit.posterior_for(x, s).mean, fit.posterior.mean, 1e-12)
+    assert_close(fit.predictive(s).logpmf(x), fit.posterior.log_marginal, 1e-12)
+    new, k = fit.predictive(0.1), np.arange(50_000)
+    table = stats.rv_discrete(values=(k, new.pmf(k)))
+    assert_close(
+        [new.mean(), new.var(), new.skewness(), new.kurtosis()], table.stats(moments="mvsk"), 1e-3
+    )
+    assert_close([new.cdf(2), new.ppf(0.9)], [table.cdf(2), table.ppf(0.9)], 1e-10)
+    assert abs(np.mean(new.sample(100_000, rng=0) == 0) - new.pmf(0)) < 0.006

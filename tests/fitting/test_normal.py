@@ -98,7 +98,6 @@ def test_compressed_and_uncompressed_fits_agree(fit, seed, n, level, var, decade
     assert found.converged
     assert_same_fit(found, mirrored)
     assert_close(found.trace[-1], rows_of(fit, x, s, found.prior.mean, found.prior.var).sum(), 1e-9)
-    assert (np.diff(found.trace) >= 0).all()
 
 
 @given(seed=st.integers(0, 10**6))
@@ -110,7 +109,7 @@ def test_no_variance_on_a_fine_grid_beats_the_fit(fit, seed):
         s * np.exp(np.repeat(10 ** rng.uniform(-3, 0.5, 3), sizes) * rng.normal(size=s.size))
     ) + (np.arange(s.size) == 0)
     grid = np.append(0, np.geomspace(1e-8, 100, 150))
-    profile = fit(np.tile(x[:, None], grid.size), s, var=grid).solution.value
+    profile = np.nanmax(fit(np.tile(x[:, None], grid.size), s, var=grid).trace)
     assert fit(x, s).trace[-1] >= profile.max() - 1e-8
 
 
@@ -122,7 +121,8 @@ def test_large_fits_end_where_no_direction_rises(fit, n, mean, var):
     found = fit(x, s)
     for step in ([1e-4, 0], [0, 1e-4 * var]):
         ahead, here, behind = (
-            rows_of(fit, x, s, *(found.solution.theta[0] + k * np.array(step))) for k in (1, 0, -1)
+            rows_of(fit, x, s, *([found.prior.mean, found.prior.var] + k * np.array(step)))
+            for k in (1, 0, -1)
         )
         newton = (ahead - behind).sum() / 2 / (2 * here - ahead - behind).sum()
         assert abs(newton) < 1e-2
@@ -221,6 +221,18 @@ def test_a_maximum_at_infinite_variance():
     assert np.isnan(found.standard_error.var)
 
 
+@pytest.mark.filterwarnings("ignore::vebpm_py.FitWarning")
+@pytest.mark.parametrize("prior", [(0, 1), (-3, 2), (5, 9)])
+def test_each_step_raises_the_objective_that_the_trace_reports(fit, prior):
+    x, s = counts(300, *prior)
+    found = fit(x, s)
+    stopped = [fit(x, s, max_iter=steps).prior for steps in range(1, found.n_iter + 1)]
+    values = [found.trace[0], *(rows_of(fit, x, s, at.mean, at.var).sum() for at in stopped)]
+    assert_close(found.trace, values, 1e-12)
+    assert values[1] > values[0] + 1e-6
+    assert np.diff(values).min() > -1e-12 * abs(values[0])
+
+
 def test_running_out_of_steps_shows(fit):
     with pytest.warns(vb.FitWarning, match="max_iter"):
         found = fit(A, max_iter=1)
@@ -267,4 +279,4 @@ def test_progress_shows_only_when_asked_or_seen(capsys):
     vb.fit_variational(x, s)
     assert capsys.readouterr() == ("", "")
     vb.fit_variational(x, s, progress=True)
-    assert "[###" in capsys.readouterr().err
+    assert "vebpm" in capsys.readouterr().err

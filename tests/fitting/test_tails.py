@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import vebpm_py as vb
-from tests.support import A, assert_close, dataset, slow_at_least, slow_log_marginal, slow_maximum
+from tests.support import (
+    A,
+    assert_close,
+    assert_same_fit,
+    dataset,
+    grid_prior,
+    slow_at_least,
+    slow_log_marginal,
+    slow_maximum,
+)
 from validation.simulate import counts, regression
 
 
@@ -81,3 +91,60 @@ def test_refusals():
         vb.fit_exact(np.ones((3, 2)), zero_truncated=True)
     with pytest.raises(ValueError, match="zero_truncated"):
         vb.fit_exact(A).unseen()
+
+
+@pytest.mark.parametrize(("mean", "ends"), [(2, (1, 9)), (2, (0, 4)), (3, (10, 40)), (3, (0, 25))])
+@pytest.mark.parametrize("covariates", [False, True])
+def test_ranges_against_a_grid(mean, ends, covariates):
+    x, s = counts(60, mean, 1)
+    hidden, z = (ends[0] <= x) & (x <= ends[1]), np.arange(60) % 2 * covariates
+    low, high = np.where(hidden, ends[0], x), np.where(hidden, ends[1], x)
+
+    def joint(mean, var, coef=0):
+        mu, mass = grid_prior(mean + coef * z, var, 1001)
+        within = stats.poisson.cdf(high, s * np.exp(mu)) - stats.poisson.cdf(
+            low - 1, s * np.exp(mu)
+        )
+        return mu, mass * np.where(hidden, within, stats.poisson.pmf(x, s * np.exp(mu)))
+
+    fit = vb.fit_exact(low, s, upper=high, covariates=z if covariates else None)
+    estimates = [fit.prior.mean, fit.prior.var, *fit.coef]
+    theta, best = slow_maximum(lambda *at: np.log(joint(*at)[1].sum(axis=0)).sum(), estimates)
+    assert_close(estimates, theta, 1e-6)
+    assert_close(fit.loglik, best, 1e-10)
+    (mu, mass), posterior = joint(*estimates), fit.posterior
+    mass /= mass.sum(axis=0)
+    assert_close(posterior.mean, (mu * mass).sum(axis=0), 1e-9)
+    assert_close(posterior.var, ((mu - posterior.mean) ** 2 * mass).sum(axis=0), 1e-9)
+    assert_close(posterior.rate, (np.exp(mu) * mass).sum(axis=0), 1e-9)
+    assert_close(
+        posterior.cdf(mu[520])[hidden], (mass.cumsum(axis=0) - mass / 2)[520, hidden], 1e-3
+    )
+    assert_close(posterior.cdf(posterior.ppf(0.9)), 0.9, 1e-9)
+
+
+def test_large_counts_rounded_down_to_a_hundred():
+    x, s = counts(300, 16, 0.5)
+    low = x - x % 100
+    fit, middle = (
+        vb.fit_exact(low, s, upper=low + 99),
+        vb.fit_exact(low + 49.5, s, allow_fractional=True),
+    )
+    assert_close(
+        [fit.prior.var, fit.loglik], [middle.prior.var, middle.loglik + 300 * np.log(100)], 1e-7
+    )
+    assert_close(fit.posterior.var / middle.posterior.var, 1 + 100**2 / 12 / x, 1e-4)
+
+
+def test_censoring_is_a_range_with_no_upper_end():
+    x, flags = np.minimum(A, 7), np.greater_equal(A, 7)
+    assert_same_fit(
+        vb.fit_exact(x, upper=np.where(flags, np.inf, x)), vb.fit_exact(x, censored=flags)
+    )
+    assert_same_fit(vb.fit_exact(A, upper=A), vb.fit_exact(A))
+    omitted = vb.fit_exact([*A, 1, np.nan], upper=[*A, np.nan, 9], nan_policy="omit")
+    assert_same_fit(omitted, vb.fit_exact(A))
+    assert_close(omitted.posterior.mean[8:], omitted.prior.mean, 1e-12)
+    for upper, reason in ((0, "below the count"), (2.5, "whole"), (np.nan, "missing")):
+        with pytest.raises(vb.BadValueError, match=rf"upper\[1\].*{reason}"):
+            vb.fit_exact([1, 2], upper=[1, upper])

@@ -14,6 +14,7 @@ import pytest
 import vebpm_py as vb
 from tests.support import ROOT
 from validation.simulate import counts
+from vebpm_py._common import workers
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -103,3 +104,29 @@ def test_a_fit_imports_no_optional_library():
         print({"pandas", "polars", "matplotlib", "dask", "anndata", "typer"} & set(sys.modules))
     """
     assert python(code).strip() == "set()"
+
+
+@pytest.mark.parametrize(("pattern", "size"), [("*.nbi", 40), ("*.nbi", 0), ("*.nbc", 40)])
+def test_a_cache_file_cut_short_is_compiled_again(tmp_path, pattern, size):
+    expected = python(PRINT_MEAN, NUMBA_CACHE_DIR=str(tmp_path))
+    files = list(tmp_path.rglob(pattern))
+    for path in files:
+        os.truncate(path, size)
+    assert python(PRINT_MEAN, NUMBA_CACHE_DIR=str(tmp_path)) == expected
+    assert min(path.stat().st_size for path in files) > size
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, sys.maxsize),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, sys.maxsize),
+    ],
+)
+def test_a_containers_quota_bounds_the_threads(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert workers._quota(tmp_path) == cores

@@ -1,5 +1,7 @@
 """Answering "can I trust the variational fit on my data?"."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vebpm_py._checking.divergence import Divergences, divergences
@@ -7,14 +9,15 @@ from vebpm_py._checking.pairs import paired
 from vebpm_py._checking.path import poisson_trick_kl
 from vebpm_py._checking.reports import SPREAD, ColumnsReport, Report
 from vebpm_py._common.arrays import Floats, Integers, Seed, floats, frozen, part
-from vebpm_py._data.vector import Counts
+from vebpm_py._data.counts import Checked
 from vebpm_py._fit import both_fits
+from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.exact import ExactPosterior
+from vebpm_py._posterior.fitted import posterior_of
 from vebpm_py._posterior.gaussian import GaussianPosterior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
-from vebpm_py._solve.vector import VectorProblem
 
 TRICK_STANDARD_ERRORS = 5.0
 
@@ -53,14 +56,13 @@ def check(
     """
     variational, exact = both_fits(fit)
     generator = np.random.default_rng(rng)
-    if isinstance(fit.problem, VectorProblem):
+    if len(fit.shape) == 1:
         return _check_vector(
             variational, exact, variational.posterior if q is None else q, generator
         )
     if q is not None:
         raise ValueError("q is not supported with a matrix; check fit.column(j)")
-    theta = variational.solution.theta
-    at_variational = fit.problem.solve(True, np.nan_to_num(theta, neginf=-np.inf)).value
+    at_variational = exact._solver.evaluate(exact._model, variational._solution)
     loss = np.maximum(exact.loglik - at_variational, 0)
     ranking = np.argsort(-loss, kind="stable")
     first = variational.column(ranking[0])
@@ -69,22 +71,24 @@ def check(
     return ColumnsReport(variational, exact, frozen(loss), frozen(kl), frozen(ranking), worst)
 
 
+def exact_under(fit: Fit) -> Posterior:
+    """Return the exact posterior under the prior of any fit."""
+    model = replace(fit._model, likelihood=EXACT)
+    return posterior_of(fit._solver.data, model, fit._solution.theta)
+
+
 def _compared(fit: Fit, q: Posterior) -> tuple[range, GaussianPosterior, ExactPosterior, Floats]:
     """Return which rows are compared, with their q, exact posterior and weights."""
-    problem, size = fit.problem, fit.shape[0]
-    assert isinstance(problem, VectorProblem)
+    counts, size = fit._solver.data.counts, fit.shape[0]
     if q.shape != fit.shape:
         raise ValueError(
             f"q and the fit must have the same shape, but have {q.shape} and {fit.shape}"
         )
-    source = problem.source
-    rows = range(0, size, 1 if type(source) is Counts else -(-size // _MOST_FETCHED))
+    rows = range(0, size, 1 if isinstance(counts, Checked) else -(-size // _MOST_FETCHED))
     every = slice(None, None, rows.step)
-    q, p = paired(q[every].compute(), problem.posterior(True, fit.solution)[every].compute())
-    weight = np.nan_to_num(
-        part(source.weight if isinstance(source, Counts) else source.weights, every)
-    )
-    omitted = p.model.log_s[...] == -np.inf
+    q, p = paired(q[every].compute(), exact_under(fit)[every].compute())
+    weight = np.nan_to_num(part(counts.weights[:, 0], every))
+    omitted = p.observations.log_s[...] == -np.inf
     return rows, q, p, weight * ~omitted if omitted.any() else weight
 
 
@@ -111,7 +115,7 @@ def _check_vector(
         np.isclose(trick.log_marginal, tested_p.log_marginal, rtol=1e-9, atol=allowed)
         | np.isinf(trick.kl)
     )
-    counts = floats(p[worst].model.x)
+    counts = floats(p[worst].observations.x)
     return Report(
         variational,
         exact,

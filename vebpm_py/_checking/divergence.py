@@ -81,14 +81,16 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     q, p = paired(q, p)
 
     if not is_best_for(q, p):
-        found = p.model.map(from_mode(_of_any), np.asarray(q.mean), np.asarray(q.var), outputs=4)
+        found = p.observations.map(
+            from_mode(_of_any), np.asarray(q.mean), np.asarray(q.var), outputs=4
+        )
         return Divergences(*map(frozen, found))
-    measure = p.model.shape_function(lambda *shape: _measure(*shape, *best_offset(*shape)))
+    measure = p.observations.shape_function(lambda *shape: _measure(*shape, *best_offset(*shape)))
 
     def of_best(_: Floats, log_lam: Floats, var: Floats, *out: Floats) -> None:
         _store(measure(log_lam, var), out)
 
-    return Divergences(*map(frozen, p.model.map(from_mode(of_best), outputs=4)))
+    return Divergences(*map(frozen, p.observations.map(from_mode(of_best), outputs=4)))
 
 
 def _of_any(mode: Floats, log_lam: Floats, var: Floats, m: Floats, v: Floats, *out: Floats) -> None:

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Seed, floats, frozen
+from vebpm_py._common.arrays import Floats, Seed, floats, frozen
 from vebpm_py._common.display import Printable, number, table
-from vebpm_py._data.rows import NO_DESIGN, Rows
+from vebpm_py._data.checks import is_dask
+from vebpm_py._data.rows import Rows
+from vebpm_py._model.likelihoods import EXACT, log_tail
 from vebpm_py._model.priors import MixturePrior
-from vebpm_py._model.survival import log_at_least
 from vebpm_py._posterior.distribution import PoissonLogNormal
 from vebpm_py._results.fits import Fit
 from vebpm_py._results.mixture_fit import MixtureFit
-from vebpm_py._solve.vector import VectorProblem
+from vebpm_py._solve.batches import linear_predictor
 
 SIGNIFICANCE = 0.01
 
@@ -31,7 +32,7 @@ class _Marginal:
     rows: Rows
     prior: MixturePrior
     zero_truncated: bool
-    censored: Booleans
+    upper: Floats
 
     @property
     def components(self) -> Any:
@@ -46,8 +47,7 @@ class _Marginal:
 
         def tail(x: float) -> Any:
             return sum(
-                w * np.exp(log_at_least(floats(x), m + nodes.log_s, v))
-                for w, m, v in self.components
+                w * np.exp(log_tail(floats(x), m + nodes.log_s, v)) for w, m, v in self.components
             )
 
         return float(nodes.weight @ (tail(count) / (tail(1) if self.zero_truncated else 1)))
@@ -65,9 +65,9 @@ class _Marginal:
             counts = PoissonLogNormal(mean, var, np.exp(self.rows.log_s).squeeze())
             below += weight * counts.cdf(x - 1)
             at += weight * counts.pmf(x)
-            above += weight * counts.sf(x)
+            above += weight * counts.sf(self.upper)
             zero += weight * counts.pmf(0) if self.zero_truncated else 0
-        at, above = at + above * self.censored, above * ~self.censored
+        at = np.where(self.upper > x, (1 - below - above).clip(0), at)
         share = rng.random(x.size)
         lower, upper = (below - zero).clip(0) + share * at, above + (1 - share) * at
         # Each tail from its own side, so that far outliers keep their size.
@@ -110,6 +110,7 @@ class GoodnessOfFit(Printable):
     bic: float
     _marginal: _Marginal = field(kw_only=True)
     _seed: int = field(kw_only=True)
+    _advice: str = field(kw_only=True)
 
     @cached_property
     def residuals(self) -> Floats:
@@ -141,7 +142,7 @@ class GoodnessOfFit(Printable):
         return (
             f"The model fits poorly (p = {self.pvalue:.2g}): it predicts "
             f"{describe(0) + ', and ' if zeros_too else ''}{describe(k)}. "
-            "Covariates or a nonparametric mixture may do better."
+            f"{self._advice} may do better."
         )
 
     def __repr__(self) -> str:
@@ -155,7 +156,7 @@ class GoodnessOfFit(Printable):
         )
 
 
-def goodness_of_fit(fit: Fit | MixtureFit, rng: Seed = None) -> GoodnessOfFit:
+def goodness_of_fit(fit: Fit, rng: Seed = None) -> GoodnessOfFit:
     """Compare the counts with the distribution that the fitted prior gives them.
 
     Parameters
@@ -181,9 +182,13 @@ def goodness_of_fit(fit: Fit | MixtureFit, rng: Seed = None) -> GoodnessOfFit:
     if (np.floor(rows.x) != rows.x).any():
         raise ValueError("goodness_of_fit is not supported with fractional counts")
     weight = np.broadcast_to(rows.weight, len(rows))
-    # A censored count can be placed only in a last bin that starts at or below it.
-    top = rows.x[marginal.censored[marginal.rows.counted]].min(initial=rows.x.max())
-    counts = _bins(int(marginal.zero_truncated), min(rows.x.min(), top), top)
+    counts = _bins(int(marginal.zero_truncated), rows.x.min(), rows.x.max())
+    # A range can be placed only in a bin that holds all of it.
+    ranged = (marginal.upper > marginal.rows.x) & marginal.rows.counted
+    low, high = marginal.rows.x[ranged], marginal.upper[ranged]
+    if ranged.any():
+        counts = np.union1d(counts, low.max())
+        counts = counts[[not ((low < edge) & (edge <= high)).any() for edge in counts]]
     bins = np.searchsorted(counts, rows.x, side="right") - 1
     observed = floats(np.bincount(bins, weight, counts.size))
     total = weight.sum()
@@ -200,34 +205,40 @@ def goodness_of_fit(fit: Fit | MixtureFit, rng: Seed = None) -> GoodnessOfFit:
         aic=2 * n_parameters - 2 * loglik,
         bic=n_parameters * math.log(total) - 2 * loglik,
         _marginal=marginal,
+        _advice="Covariates"
+        if fit._model.ranges or isinstance(fit, MixtureFit)
+        else "Other covariates"
+        if fit.coef_names
+        else "Covariates or a nonparametric mixture",
         _seed=int(np.random.default_rng(rng).integers(2**63)),
     )
 
 
-def _describe(fit: Fit | MixtureFit) -> tuple[_Marginal, float, int]:
-    normal = fit.normal if isinstance(fit, MixtureFit) else fit
-    if not isinstance(normal, Fit):
+def _describe(fit: Fit) -> tuple[_Marginal, float, int]:
+    if not isinstance(fit, Fit):
         raise TypeError(f"expected the result of a fit, got {type(fit).__name__}")
-    problem, (theta, *_) = normal.problem, normal.solution.theta
-    if not isinstance(problem, VectorProblem):
+    model, data, theta = fit._model, fit._solver.data, fit._solution.theta
+    if len(fit.shape) == 2:
         raise ValueError("goodness_of_fit is not supported with a matrix; pass fit.column(j)")
-    if problem.recorded is None:
+    if is_dask(data.counts.x):
         raise ValueError("goodness_of_fit is not supported with a Dask array; fit x.compute()")
     if fit.status == "unbounded":
         raise ValueError("the fit's status is unbounded, so it has no distribution to test")
-    rows, tails = problem.recorded.rows(slice(None)), problem.tails
-    if rows.design.size:
-        rows = replace(rows, log_s=rows.log_s + rows.design @ theta[1:-1], design=NO_DESIGN)
-    censored = np.zeros(len(rows), bool) if tails.censored is None else tails.censored
-    rows = replace(
-        rows, weight=rows.weight * ~(censored & (rows.x == 0))
-    )  # "0 or more" says nothing.
+    rows, ranges = data.rows(), data.ranges
+    upper = rows.x if ranges is None or ranges.upper is None else ranges.upper
     if isinstance(fit, MixtureFit):
-        return _Marginal(rows, fit.prior, False, censored), fit.loglik, _mixture_parameters(fit)
-    prior = MixturePrior(np.ones(1), theta[:1], theta[-1:], theta[0])
-    at_prior = fit.solution if fit.exact else problem.solve(True, theta[None])
-    count = int(np.isnan(fit.held).sum())
-    return _Marginal(rows, prior, tails.zero_truncated, censored), float(at_prior.value[0]), count
+        return _Marginal(rows, fit.prior, False, upper), fit.loglik, _mixture_parameters(fit)
+    # "0 or more" says nothing.
+    weight = rows.weight if upper is rows.x else rows.weight * ((rows.x > 0) | (upper < np.inf))
+    log_s = linear_predictor(model, theta[0], rows) if model.design else rows.log_s
+    mean = np.zeros(1) if model.design else theta[:, -2]
+    prior = MixturePrior(np.ones(1), mean, theta[:, -1], mean[0])
+    truncated = bool(ranges and ranges.zero_truncated)
+    loglik = fit.trace[-1]
+    if fit.method != EXACT.method:
+        (loglik,) = fit._solver.evaluate(replace(model, likelihood=EXACT), fit._solution)
+    marginal = _Marginal(Rows(rows.x, log_s, weight), prior, truncated, upper)
+    return marginal, float(loglik), len(model.names) - len(model.held)
 
 
 def _mixture_parameters(fit: MixtureFit) -> int:

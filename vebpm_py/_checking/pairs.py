@@ -28,7 +28,7 @@ def is_best_for(q: GaussianPosterior, p: ExactPosterior) -> bool:
     """Return whether q is the best Gaussian for p, and so is fixed by p's shape."""
     if not isinstance(q, VariationalPosterior):
         return False
-    return all(map(_equal, q.model.arrays, p.model.arrays))
+    return all(map(_equal, q.observations.arrays, p.observations.arrays))
 
 
 def _equal(a: Column, b: Column) -> bool:

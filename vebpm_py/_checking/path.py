@@ -85,10 +85,10 @@ def poisson_trick_kl(
             f"rows of shape {p.shape} with {replicates} replicates each are over the limit of "
             f"{MAX_REPLICATES:.0e}; index the rows that matter, as in q[:100] and p[:100]"
         )
-    model = p.model
+    rows = p.observations
     mode, log_lam, peak, var = (
         floats(np.broadcast_to(values, p.shape)).ravel()
-        for values in (*model.map(joint_peak, outputs=3), model.var[...])
+        for values in (*rows.map(joint_peak, outputs=3), rows.var[...])
     )
     if is_best_for(q, p):
         offset, v = best_offset(log_lam, var)
@@ -106,7 +106,7 @@ def poisson_trick_kl(
         )
         return found.log_abs if found.sign > 0 else np.nan, found.relative_error
 
-    kl, error = np.array(model.workers.map(estimate, range(len(pairs)))).T
+    kl, error = np.array(rows.workers.map(estimate, range(len(pairs)))).T
     with np.errstate(invalid="ignore"):
         above_peak = apply(gaussian_elbo_above_peak, log_lam, var, offset, v)[0] + kl
     log_marginal = peak + np.where(degenerate, np.where(var > 0, np.nan, 0), above_peak)

@@ -130,7 +130,7 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
         paragraphs.append(repr(unseen := exact.unseen()))
         fields["unseen"] = asdict(unseen)
     if request.mixture:
-        from vebpm_py._results.mixture_fit import fit_mixture
+        from vebpm_py._fit import fit_mixture
 
         mixture = fit_mixture(**_arguments(request, data), family=request.mixture.value)
         paragraphs.append(repr(mixture))

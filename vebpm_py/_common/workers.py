@@ -3,10 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from numbers import Integral
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -34,7 +39,7 @@ class Workers:
         if self.threads is not None and not (
             isinstance(self.threads, Integral) and self.threads > 0
         ):
-            raise ValueError(f"threads must be a positive whole number, got {self.threads!r}")
+            raise ValueError(f"threads must be a positive whole number, got {self.threads}")
 
     @property
     def shows_progress(self) -> bool:
@@ -44,8 +49,8 @@ class Workers:
 
     def map(self, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Return the task's results in order. The earliest failure is the one raised."""
-        if len(items) == 1 and not self.progress:
-            return [task(items[0])]
+        if len(items) <= 1 and not self.progress:
+            return [task(item) for item in items]
         threads = min(self.threads or _cores(), len(items))
         if threads <= 1:
             return self._collect(map(task, items), len(items))
@@ -56,21 +61,22 @@ class Workers:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _collect(self, results: Iterable[R], count: int) -> list[R]:
-        if not self.shows_progress:
-            return list(results)
+    def within(self, tasks: int) -> "Workers":
+        """Return the workers for one of so many tasks of `map`."""
+        return self if tasks == 1 else SERIAL
+
+    def _collect(self, results: Iterator[R], count: int) -> list[R]:
         done: list[R] = []
-        due, line = time.monotonic() + (0 if self.progress else PATIENCE), ""
-        try:
-            for result in results:
-                done.append(result)
-                if time.monotonic() >= due:
-                    line = f"vebpm [{'#' * (30 * len(done) // count):<30}] {len(done) / count:4.0%}"
-                    print(f"\r{line}", end="", file=sys.stderr, flush=True)
-                    due = time.monotonic() + 0.2
-        finally:
-            if line:
-                print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+        due = time.monotonic() + (0 if self.progress else PATIENCE)
+        for result in results:
+            done.append(result)
+            if time.monotonic() >= due and self.shows_progress:
+                if find_spec("tqdm"):
+                    from tqdm import tqdm
+
+                    done.extend(tqdm(results, "vebpm", count, leave=False, initial=len(done)))
+                elif self.progress:
+                    warnings.warn("a progress bar needs tqdm: pip install tqdm", stacklevel=1)
         return done
 
 
@@ -79,4 +85,17 @@ SERIAL = Workers(1, False)
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    return min(len(os.sched_getaffinity(0)), _quota(Path("/sys/fs/cgroup")))
+
+
+@cache
+def _quota(cgroup: Path) -> int:
+    """Return how many cores' worth of time a container may use, under either version of cgroups."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return -(-quota // period)
+    return sys.maxsize

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from vebpm_py._common.arrays import Floats
 from vebpm_py._data.checks import is_dask, is_sparse
-from vebpm_py._data.matrix import tile_spans
+from vebpm_py._data.counts import tile_spans
 
 
 def row_totals(x: Any) -> Any:

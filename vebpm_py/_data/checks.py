@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vebpm_py._common.arrays import Floats, Numbers, floats
-from vebpm_py._data.errors import BadValueError, Fault, Locate, refuse_first
-from vebpm_py._kernels.elementary import all_whole
+from vebpm_py._data.errors import BadValueError, Fault, plain, refuse_first
+from vebpm_py._kernels.elementary import all_whole, logarithm
 
 MAX_COUNT = 2**53
 MAX_VAR = 1e6
 MAX_MEAN = 1e4
-
-NO_ROWS_LEFT = "no row is left to fit: each is missing, or has a weight or an s of 0"
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,8 @@ class Policy:
 
     nan_policy: str = "raise"
     allow_fractional: bool = False
+    has_options: bool = True
+    """Whether the call takes those keywords, so that a refusal may advise them."""
 
     def __post_init__(self) -> None:
         if self.nan_policy not in ("raise", "omit"):
@@ -53,6 +53,9 @@ def is_sparse(value: object) -> bool:
 
 def as_numbers(name: str, value: Numbers) -> NDArray[Any]:
     """Return an array of real numbers, with NaN for what is missing or masked. It may be a view."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
+    value = _unwrapped(name, value)
     if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         return np.where(value.mask, np.nan, as_numbers(name, value.data))
     try:
@@ -64,6 +67,37 @@ def as_numbers(name: str, value: Numbers) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     return array
+
+
+def _unwrapped(name: str, value: Any) -> Any:
+    """Open the containers from which NumPy would take wrong numbers, or lose a mask."""
+    if is_dask(value):
+        return value.compute()
+    if is_sparse(value):
+        return as_csc(value.reshape(value.shape[0], -1)).toarray().reshape(value.shape)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+        return np.ma.stack(value) if len({np.shape(row) for row in value}) == 1 else value
+    if is_instance(value, "polars", "Series") or is_instance(value, "polars", "DataFrame"):
+        for column in value if len(value.shape) == 2 else [value]:
+            kind = column.dtype
+            if kind.is_temporal() or str(kind).startswith(("List", "Struct", "Binary")):
+                raise TypeError(
+                    f"{name} must hold numbers, but its column {column.name!r} is {kind}"
+                )
+            if "Int128" in str(kind):
+                value = value.cast(float if column is value else {column.name: float})
+    return value
+
+
+def as_csc(x: Any) -> Any:
+    """Return a copy of a sparse matrix by columns, with any duplicate entries summed."""
+    from scipy import sparse
+
+    as_numbers("x", np.empty(0, x.dtype))
+    if x.format != "coo" and (copy := sparse.csc_array(x.tocsc(copy=True))).has_canonical_format:
+        return copy
+    x = x.tocoo()  # SciPy sums in the matrix's own type, where 200 + 100 can be 44.
+    return sparse.csc_array((x.data.astype(np.promote_types(x.dtype, int)), x.coords), x.shape)
 
 
 def _from_objects(name: str, objects: NDArray[Any]) -> Floats:
@@ -81,45 +115,73 @@ def _from_objects(name: str, objects: NDArray[Any]) -> Floats:
 
 def missing_fault(values: NDArray[Any], policy: Policy) -> Fault:
     advice = 'pass nan_policy="omit" to leave such rows out'
-    return Fault(np.isnan(values) & (not policy.omits), "is missing", "nan_policy", advice)
+    where = np.isnan(values) & (not policy.omits)
+    return Fault(where, "is missing", *("nan_policy", advice) * policy.has_options)
 
 
-def check_counts(x: NDArray[Any], policy: Policy, locate: Locate | None = None) -> bool:
+def fractional_fault(values: NDArray[Any], policy: Policy) -> Fault:
+    where = (np.floor(values) < values) & (not policy.allow_fractional)
+    advice = "pass allow_fractional=True to accept fractions"
+    return Fault(
+        where, "is not a whole number: raw counts are expected", "allow_fractional", advice
+    )
+
+
+def check_counts(x: NDArray[Any], policy: Policy) -> bool:
     """Refuse bad counts, and return whether any is missing."""
     if not x.size:
         return False
     may_be_fractional = x.dtype.kind == "f" and not policy.allow_fractional
     in_range = 0 <= x.min().item() <= x.max().item() <= MAX_COUNT
-    if in_range and (not may_be_fractional or all_whole(floats(x).reshape(-1))):
+    if in_range and (not may_be_fractional or all_whole(floats(x.ravel("K")))):
         return False
     wide = x if x.dtype.kind in "iu" and x.itemsize == 8 else x.astype(np.float64)
-    faults = [
-        Fault((wide < 0) | (wide > MAX_COUNT), "is not a count from 0 to the limit of 2^53"),
-        missing_fault(wide, policy),
-    ]
-    if may_be_fractional:
-        reason = "is not a whole number: raw counts are expected"
-        advice = "pass allow_fractional=True to accept fractions"
-        faults.append(Fault(np.floor(wide) < wide, reason, "allow_fractional", advice))
-    refuse_first("x", x, *faults, locate=locate)
+    outside = Fault((wide < 0) | (wide > MAX_COUNT), "is not a count from 0 to the limit of 2^53")
+    refuse_first("x", x, outside, missing_fault(wide, policy), fractional_fault(wide, policy))
     return True
 
 
-def check_amounts(name: str, values: Floats, policy: Policy, locate: Locate | None = None) -> bool:
+def check_amounts(name: str, values: Floats, policy: Policy) -> bool:
     """Refuse bad exposures or weights, and return whether any is 0 or missing."""
     if not values.size or 0 < values.min() <= values.max() < np.inf:
         return False
     hint = ": s multiplies the rate and is not its log" if name == "s" else ""
     faults = Fault(values < 0, f"is negative{hint}"), Fault(np.isinf(values), "is not finite")
-    refuse_first(name, values, *faults, missing_fault(values, policy), locate=locate)
+    refuse_first(name, values, *faults, missing_fault(values, policy))
     return True
 
 
-def check_exposed(x: NDArray[Any], s: Floats, locate: Locate | None = None) -> None:
+def check_exposed(x: NDArray[Any], s: Floats) -> None:
     """Refuse a count without any exposure."""
     x, s = np.broadcast_arrays(x, s)
     reason = "but the count there is above 0, which is impossible without exposure"
-    refuse_first("s", s, Fault((s == 0) & (x > 0), reason), locate=locate)
+    refuse_first("s", s, Fault((s == 0) & (x > 0), reason))
+
+
+def clean(
+    x: Numbers, s: Numbers, weights: Numbers, policy: Policy, out: Floats | None = None
+) -> tuple[NDArray[Any], Floats, Floats]:
+    """Check arrays that broadcast; return x, log s and weight, which may share their memory.
+
+    An omitted entry becomes a count of 0 with no exposure, whose posterior is the prior. The logs
+    go into `out` if that suits them.
+    """
+    x, s, weights = as_numbers("x", x), as_numbers("s", s), as_numbers("weights", weights)
+    s, weights = s.astype(np.float64, copy=False), weights.astype(np.float64, copy=False)
+    missing = [x] if check_counts(x, policy) else []
+    if check_amounts("s", s, policy):
+        check_exposed(x, s)
+        missing.append(s)
+    if check_amounts("weights", weights, policy):
+        missing.append(weights)
+        weights = np.nan_to_num(weights)
+    for gaps in map(np.isnan, missing):
+        if gaps.any():
+            x, s = np.where(gaps, 0, x), np.where(gaps, 0.0, s)
+    if out is None or out.shape != s.shape or not out.flags.c_contiguous:
+        out = np.empty(s.shape)
+    logarithm(floats(s).reshape(-1), out.reshape(-1))
+    return x, out, weights
 
 
 def prior_values(name: str, value: Numbers) -> Floats:
@@ -143,48 +205,14 @@ def probabilities(name: str, value: Numbers) -> Floats:
 
 def check_level(level: float) -> None:
     if not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95; got {level!r}")
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95; got {level}")
 
 
 def check_count(name: str, value: int, least: int = 1) -> None:
     if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {plain(value)!r}")
 
 
 def check_length(name: str, length: int, rows: int) -> None:
     if length != rows:
         raise ValueError(f"{name} has {length} rows but x has {rows}")
-
-
-def per_row(name: str, value: Numbers, rows: int) -> Any:
-    """Return one number for all rows, or one for each. Dask arrays stay lazy."""
-    if value is None:
-        return floats(1)
-    array = value if is_dask(value) else as_numbers(name, value)
-    if array.ndim == 0:
-        return floats(array)
-    if array.ndim == 2 and array.shape[1] == 1:  # As the row sums of a sparse matrix come.
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(f"{name} must have one value per row of x, but has shape {array.shape}")
-    check_length(name, array.shape[0], rows)
-    return array
-
-
-def check_indexes(**arguments: object) -> None:
-    """Refuse pandas objects whose rows carry different labels, as rows are matched by position."""
-    indexed: list[tuple[str, Any]] = [
-        (name, value.index)  # type: ignore[attr-defined]
-        for name, value in arguments.items()
-        if is_instance(value, "pandas", "Series") or is_instance(value, "pandas", "DataFrame")
-    ]
-    for name, index in indexed[1:]:
-        first_name, first = indexed[0]
-        if len(index) == len(first) and not index.equals(first):
-            pairs = enumerate(zip(first, index, strict=True))
-            for at, (expected, label) in pairs:
-                if label != expected:
-                    raise ValueError(
-                        f"the indexes of {first_name} and {name} differ, first at position {at}: "
-                        f"{expected!r} against {label!r}; align them, or pass plain arrays"
-                    )

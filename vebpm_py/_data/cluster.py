@@ -1,10 +1,11 @@
-"""Dask arrays, reduced on whichever scheduler the user has active."""
+"""Counts in a Dask array, worked on by whichever scheduler the user has active."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import dask
@@ -12,112 +13,108 @@ import dask.array as da
 import numpy as np
 from dask.diagnostics import ProgressBar
 
-from vebpm_py._common.arrays import part
-from vebpm_py._common.workers import PATIENCE, Workers, chunks
-from vebpm_py._data.checks import Policy, as_numbers, is_instance
-from vebpm_py._data.rows import Rows, clean_rows
+from vebpm_py._common.workers import PATIENCE, SERIAL, chunks
+from vebpm_py._data.checks import is_instance
+from vebpm_py._data.counts import ALL, Counts, Merge, Task, merge_runs, tile_spans, tile_width
 
 T = TypeVar("T")
 
 _FAN_IN = 16
 
 
-@dataclass(frozen=True, eq=False)
-class DaskCounts:
-    """A vector in Dask chunks. `s` and `weights` are one number, or are chunked like x."""
+class DaskCounts(Counts):
+    """`s` and `weights` are one number, or are chunked like x."""
 
-    x: Any
-    s: Any
-    weights: Any
-    policy: Policy
-    workers: Workers
+    def copied(self) -> Counts:
+        here = replace(self._tile(self.origin), workers=self.workers)
+        return _filled(here, *dask.compute(self.x, self.s, self.weights)).copied()
 
-    @property
-    def size(self) -> int:
-        return int(self.x.size)
+    def column(self, j: int) -> Counts:
+        return self.select(ALL, slice(j, j + 1))
 
-    def reduce(
-        self,
-        task: Callable[[Rows], T],
-        merge: Callable[[Sequence[T]], T],
-        only: Sequence[bool] | None = None,
-    ) -> T:
-        """Run the task on each chunk, or on those marked in `only`, and merge results in order."""
-        tasks, done = [], 0
-        for start, length, *blocks in row_blocks(self.x, self.s, self.weights):
-            count = len(chunks(length))
-            marks = [True] * count if only is None else list(only[done : done + count])
-            done += count
-            if any(marks):
-                job = _BlockJob(task, merge, self.policy, start, marks)
-                tasks.append(dask.delayed(job.run)(*blocks))
-        return compute(merged(tasks, merge), self.workers)  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
-class _BlockJob:
-    """Works through one Dask block in cache-sized chunks, on one thread."""
-
-    task: Callable[[Rows], Any]
-    merge: Callable[[Sequence[Any]], Any]
-    policy: Policy
-    start: int
-    marks: list[bool]
-
-    def run(self, x: Any, s: Any, weights: Any) -> Any:
-        x, s, weights = as_numbers("x", x), as_numbers("s", s), as_numbers("weights", weights)
-        results = []
-        for piece, marked in zip(chunks(x.size), self.marks, strict=True):
-            if marked:
-                start = self.start + piece.start
-                rows = clean_rows(
-                    x[piece], part(s, piece), part(weights, piece), self.policy, start
+    def reduce(self, task: Task[T], merge: Merge[T], step: int = 0) -> list[T]:
+        # Optimised together, or what x and s have in common would be computed for each.
+        arrays = dask.optimize(self.x, self.s, self.weights)
+        blocks = [
+            a.to_delayed(optimize_graph=False) if isinstance(a, da.Array) else a for a in arrays
+        ]
+        tiles = [
+            np.broadcast_to(a, self.x.numblocks) if a.dtype == object else None for a in blocks
+        ]
+        heights, widths = map(_spans, self.x.chunks, self.origin)
+        work = dask.delayed(partial(_reduce_tile, task, merge, tile_width(self.x.chunksize[0])))
+        runs = []
+        for j, left in widths:
+            results = [
+                work(
+                    partial(_filled, self._tile((top, left))),
+                    *(
+                        a if own is None else own[i, j]
+                        for a, own in zip(arrays, tiles, strict=True)
+                    ),
                 )
-                results.append(self.task(rows))
-        return self.merge(results)
+                for i, top in heights
+            ]
+            while len(results) > 1:  # In a tree, so that no machine holds them all.
+                merging = dask.delayed(partial(merge_runs, merge))
+                results = [merging(results[group]) for group in chunks(len(results), _FAN_IN)]
+            runs += results
+        return [result for run in self._compute(runs) for result in run]
+
+    def map_columns(self, task: Callable[[slice, Counts], T], dense: bool = True) -> list[T]:
+        spans = tile_spans(*self.x.shape[::-1])
+        if len(spans) == 1:
+            return [task(spans[0], self.copied())]
+        work, parts = dask.delayed(partial(_map_tile, task)), [self.select(ALL, k) for k in spans]
+        return self._compute(
+            [
+                work(span, partial(_filled, self._tile(own.origin)), own.x, own.s, own.weights)
+                for span, own in zip(spans, parts, strict=True)
+            ]
+        )
+
+    def _tile(self, origin: tuple[int, int]) -> Counts:
+        return Counts(None, None, None, self.policy, SERIAL, self.axes, origin)
+
+    def _compute(self, tasks: list[Any]) -> list[Any]:
+        """Compute delayed results, with Dask's own progress bar if that takes long."""
+        task, patience = dask.delayed(list)(tasks), 0 if self.workers.progress else PATIENCE
+        if not self.workers.shows_progress:
+            return list(task.compute())
+        client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+        if not is_instance(client, "distributed", "Client"):
+            with ProgressBar(minimum=patience, out=sys.stderr):
+                return list(task.compute())
+        future = client.compute(task)
+        with suppress(TimeoutError):
+            return list(future.result(timeout=patience or 1e-3))
+        sys.modules["distributed"].progress(future)
+        return list(future.result())
 
 
 def chunked_like(x: Any, values: Any) -> Any:
-    """Return one number as it is, and one per row as a Dask array chunked like x's rows."""
-    if values.size == 1:
-        return np.array(values).reshape(1)
-    if isinstance(values, da.Array):
-        return values.rechunk(x.chunks[:1])
-    return da.from_array(values, chunks=x.chunks[:1], name=False)
+    """Return one number as it is, and an array that broadcasts to x with x's chunks."""
+    if np.prod(np.shape(values)) == 1:
+        return np.asarray(values)
+    values = values if isinstance(values, da.Array) else da.from_array(values, -1, name=False)
+    values = values[(None,) * (x.ndim - values.ndim)]
+    axes = zip(x.chunks, values.shape, strict=True)
+    return values.rechunk(tuple(own if size > 1 else (size,) for own, size in axes))
 
 
-def row_blocks(x: Any, *vectors: Any) -> list[tuple[Any, ...]]:
-    """Return, for each non-empty band of rows: its start, its length and its delayed blocks."""
-    lengths = x.chunks[0]
-    blocks = [
-        values.to_delayed(optimize_graph=False)
-        if isinstance(values, da.Array)
-        else [values] * len(lengths)
-        # Optimised together, or what x and s have in common would be computed for each.
-        for values in dask.optimize(x, *vectors)
-    ]
-    bands = zip(accumulate(lengths, initial=0), lengths, *blocks, strict=False)
-    return [band for band in bands if band[1]]
+def _spans(lengths: tuple[int, ...], origin: int) -> list[tuple[int, int]]:
+    """Return the number and the start of each chunk that is not empty."""
+    ends = pairwise(accumulate(lengths, initial=origin))
+    return [(k, start) for k, (start, stop) in enumerate(ends) if stop > start]
 
 
-def merged(tasks: list[Any], merge: Callable[[Sequence[T]], T]) -> Any:
-    """Merge delayed results in a tree, so that no machine holds them all."""
-    while len(tasks) > 1:
-        tasks = [dask.delayed(merge)(tasks[group]) for group in chunks(len(tasks), _FAN_IN)]
-    return tasks[0]
+def _filled(tile: Counts, x: Any, s: Any, weights: Any) -> Counts:
+    return replace(tile, x=x, s=s, weights=weights).loaded()
 
 
-def compute(task: Any, workers: Workers) -> Any:
-    """Compute a delayed result, with Dask's own progress bar if it takes long."""
-    if not workers.shows_progress:
-        return task.compute()
-    patience = 0 if workers.progress else PATIENCE
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    if not is_instance(client, "distributed", "Client"):
-        with ProgressBar(minimum=patience, out=sys.stderr):
-            return task.compute()
-    future = client.compute(task)  # type: ignore[union-attr]
-    with suppress(TimeoutError):
-        return future.result(timeout=patience or 1e-3)
-    sys.modules["distributed"].progress(future)
-    return future.result()
+def _reduce_tile(task: Task[T], merge: Merge[T], step: int, fill: Any, *arrays: Any) -> Any:
+    return fill(*arrays).reduce(task, merge, step)
+
+
+def _map_tile(task: Callable[[slice, Counts], T], span: slice, fill: Any, *arrays: Any) -> T:
+    return task(span, fill(*arrays).copied())

@@ -1,123 +1,250 @@
-"""Covariates: from an array or data frame to a matrix of numbers that remembers its coding."""
+"""Covariates: from an array or data frame to a design that remembers its coding."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Numbers
-from vebpm_py._data.checks import Policy, as_numbers, check_length, is_instance, missing_fault
+from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers, floats
+from vebpm_py._common.workers import Workers, chunks
+from vebpm_py._data.checks import (
+    Policy,
+    as_numbers,
+    check_length,
+    is_dask,
+    is_instance,
+    is_sparse,
+    missing_fault,
+)
 from vebpm_py._data.errors import BadValueError, Fault, refuse_first
+from vebpm_py._data.rows import NO_DESIGN
 
 MAX_COVARIATES = 500
+
+_SAMPLE = 1024
+_FURTHEST = 1e10  # Times the usual distance from the median. Beyond, the other rows lose digits.
 
 
 @dataclass(frozen=True)
 class Coding:
-    """The columns of a design. Each category has one indicator per level after its first."""
+    """The covariates that the user gave, and their places in theta (see `_kernels.sweep`)."""
 
     levels: Mapping[Any, tuple[Any, ...] | None]
-    """For each column that the user gave, its levels, or None if it holds numbers."""
+    """For each covariate, its levels, or None if it holds numbers."""
     by_name: bool = False
-    """Whether new rows are matched by the columns' names, and not their order."""
+    """Whether new rows are matched by the covariates' names, and not their order."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(
-            name
-            for column, levels in self.levels.items()
-            for name in (
-                [str(column)] if levels is None else [f"{column}[{k}]" for k in levels[1:]]
-            )
-        )
+    @cached_property
+    def effects(self) -> dict[Any, range]:
+        """The places of each category's levels, and then of a missing one. The widest is first."""
+        sizes = {
+            name: len(levels) + 1 for name, levels in self.levels.items() if levels is not None
+        }
+        order = sorted(sizes, key=lambda name: -sizes[name])
+        ends = pairwise(accumulate((sizes[name] for name in order), initial=0))
+        return {name: range(*pair) for name, pair in zip(order, ends, strict=True)}
 
+    @cached_property
+    def numbers(self) -> dict[Any, int]:
+        """The place of each number's coefficient."""
+        names = [name for name, levels in self.levels.items() if levels is None]
+        return {name: k for k, name in enumerate(names, sum(map(len, self.effects.values())))}
 
-NO_CODING = Coding({})
+    @cached_property
+    def coefficients(self) -> dict[str, int]:
+        """The place of each coefficient. A category has one for each level after its first."""
+        found = []
+        for name, levels in self.levels.items():
+            if levels is None:
+                found.append((str(name), self.numbers[name]))
+            else:
+                found += zip(
+                    (f"{name}[{k}]" for k in levels[1:]), self.effects[name][1:-1], strict=True
+                )
+        if len(dict(found)) < len(found):
+            raise ValueError(f"covariates repeat a name: {[name for name, _ in found]}")
+        return dict(found)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A copy of the covariates. A missing entry is marked, and holds its column's average."""
+    """A copy of the covariates, with a row for each effect and then for each number."""
 
     values: Floats
     coding: Coding
-    incomplete: Booleans | None
+    extremes: Floats
+    """The least and the greatest of each number."""
+    counted: Booleans
+    """The rows that take part. One that lacks a number does not, and holds the average there."""
+
+    def __bool__(self) -> bool:
+        return bool(len(self.values))
+
+    @property
+    def numbers(self) -> Floats:
+        return self.values[len(self.coding.effects) :]
+
+    @cached_property
+    def centre(self) -> Floats:
+        """A value of each number that no outlier can move."""
+        sample = np.sort(self.numbers[:, :: max(1, self.values.shape[1] // _SAMPLE)])
+        low, centre, high = sample[:, [k * sample.shape[1] // 4 for k in (1, 2, 3)]].T
+        usual, (low, high) = high - low, self.extremes
+        for k in np.flatnonzero((high - low > _FURTHEST * usual) & (usual > 0)):
+            far = abs(self.numbers[k] - centre[k]) > 0.5 * _FURTHEST * usual[k]
+            fault = Fault(far, "is too far from the other values to be fitted beside them")
+            refuse_first("covariates", self.numbers[k], fault, column=list(self.coding.numbers)[k])
+        return floats(centre)
+
+    @cached_property
+    def level_counts(self) -> Integers:
+        """How many rows are at each place of the effects."""
+        places = self.values[: len(self.coding.effects)].astype(np.intp).ravel()
+        return np.bincount(places, minlength=sum(map(len, self.coding.effects.values())))
+
+    def for_rows(self, counted: Booleans) -> "Design":
+        """Let only these rows take part, and drop the levels that none of them has."""
+        design, old = replace(self, counted=counted), self.coding
+        if old.effects and not counted.all():
+            used = replace(self, values=self.values[:, counted]).level_counts > 0
+            kept = {name: used[places[:-1]] for name, places in old.effects.items()}
+            levels = {n: tuple(compress(old.levels[n] or (), mask)) for n, mask in kept.items()}
+            coding, values = replace(old, levels={**old.levels, **levels}), self.values.copy()
+            for row, (name, places) in zip(values, coding.effects.items(), strict=False):
+                moved = np.where(kept[name], places[0] + kept[name].cumsum() - 1, places[-1])
+                codes = self.values[list(old.effects).index(name)] - old.effects[name][0]
+                row[:] = np.append(moved, places[-1])[codes.astype(np.intp)]
+            design = replace(design, values=values, coding=coding)
+        for name, places in design.coding.effects.items():
+            if len(places) < 3:
+                raise ValueError(
+                    f"covariate {name!r} has one level, so it is collinear with the mean"
+                )
+        return design
+
+
+NO_COVARIATES = Design(NO_DESIGN, Coding({}), np.empty((2, 0)), np.ones(1, bool))
 
 
 def read_design(
-    covariates: Numbers, rows: int | None, policy: Policy, coding: Coding | None = None
+    covariates: Numbers, rows: int | None, policy: Policy, workers: Workers, fitted: Design | None
 ) -> Design:
-    """Check and code covariates. New rows pass the `coding` of the fit."""
-    columns = _named_columns(covariates)
-    if columns is None:
-        values = as_numbers("covariates", covariates)
-        if values.ndim not in (1, 2) or not values.size:
-            raise ValueError(f"covariates must be an n x k array, but have shape {values.shape}")
-        values = values.reshape(len(values), -1)
-        coding = coding or Coding(dict.fromkeys(f"z{j}" for j in range(values.shape[1])))
-        _check_width(coding)
-        if values.shape[1] != len(coding.names):
-            raise ValueError(
-                f"covariates have {values.shape[1]} columns; the fit has {coding.names}"
-            )
-        values = np.array(values, dtype=np.float64, order="C")
-    else:
-        coding = coding or Coding({name: _levels(c) for name, c in columns.items()}, by_name=True)
-        _check_width(coding)
-        if not coding.by_name:
-            columns = dict(zip(coding.levels, columns.values(), strict=True))
-        values = _coded(columns, coding)
-    check_length("covariates", len(values), len(values) if rows is None else rows)
-    if np.isfinite(values).all():
-        return Design(values, coding, None)
-    faulty = np.isinf(values) if policy.omits else ~np.isfinite(values)
-    if faulty.any():
-        j = int(faulty.argmax()) % values.shape[1]
-        owners = [name for name, levels in coding.levels.items() for _ in range(width_of(levels))]
-        name, column = (owners[j], values[:, j]) if columns else (None, values)
-        refuse_first(
-            "covariates",
-            column,
-            Fault(np.isinf(column), "is not finite"),
-            missing_fault(column, policy),
-            column=name,
-        )
-    missing = np.isnan(values)
-    average = np.nansum(values, axis=0) / np.maximum((~missing).sum(axis=0), 1)
-    return Design(np.where(missing, average, values), coding, np.asarray(missing.any(axis=1)))
-
-
-def width_of(levels: tuple[Any, ...] | None) -> int:
-    return 1 if levels is None else len(levels) - 1
-
-
-def _check_width(coding: Coding) -> None:
-    widths = {name: width_of(levels) for name, levels in coding.levels.items()}
-    if not widths:
+    """Check and code covariates. New rows pass the design that was `fitted`."""
+    columns, by_name = _columns(covariates)
+    if not columns:
         raise ValueError("covariates have no columns; pass covariates=None for none")
-    for name, width in widths.items():
-        if not width:
-            raise ValueError(f"covariate {name!r} has one level, so it is collinear with the mean")
-    if sum(widths.values()) > MAX_COVARIATES:
-        widest = max(widths, key=lambda name: widths[name])
-        raise ValueError(
-            f"covariates make {sum(widths.values())} columns, over the limit of {MAX_COVARIATES}; "
-            f"{widest!r} alone makes {widths[widest]}"
-        )
+    if fitted is not None:
+        columns = _as_fitted(columns, by_name, fitted.coding)
+    for name, column in columns.items():
+        label = f"covariates[{name!r}]" if by_name else "covariates"
+        if len(np.shape(column) if hasattr(column, "shape") else np.shape(column[:1])) != 1:
+            raise ValueError(f"{label} must have one value for each row")
+        rows = len(column) if rows is None else rows
+        check_length(label, len(column), rows)
+    known = {} if fitted is None else fitted.coding.levels
+    categories = {
+        name: _categorical(column)
+        for name, column in columns.items()
+        if (known[name] if known else _has_levels(column))
+    }
+    levels = {name: tuple(given.categories) for name, given in categories.items()}
+    coding = Coding(dict.fromkeys(columns) | levels, by_name) if fitted is None else fitted.coding
+    _check_width(coding)
+    values = np.empty((len(columns), rows or 0))
+    gaps = [np.zeros(values.shape[1], bool)]
+    for row, (name, places) in zip(values, coding.effects.items(), strict=False):
+        given = categories[name]
+        codes = given.set_categories(coding.levels[name]).codes
+        missing = Fault(given.codes < 0, *missing_fault(np.array(np.nan), policy)[1:])
+        unseen = Fault((codes < 0) & ~missing.where, "is a level that the fit has not seen")
+        if codes.min(initial=0) < 0:
+            faults = [unseen] if policy.omits else [unseen, missing]
+            refuse_first("covariates", np.asarray(given, object), *faults, column=name)
+            gaps.append(missing.where)
+        row[:] = np.array(places, float)[codes]
+    numbers = values[len(coding.effects) :]
+    sources = [_numbers(name, columns[name]) for name in coding.numbers]
+
+    def fill(piece: slice) -> tuple[Floats, Floats]:
+        for row, source in zip(numbers, sources, strict=True):
+            row[piece] = source[piece]
+        return numbers[:, piece].min(axis=1), numbers[:, piece].max(axis=1)
+
+    pieces = np.array(replace(workers, progress=False).map(fill, chunks(values.shape[1], 1 << 15)))
+    extremes = np.array([pieces[:, 0].min(axis=0), pieces[:, 1].max(axis=0)])
+    for k in np.flatnonzero(~np.isfinite(extremes).all(axis=0)):
+        row, name = numbers[k], list(coding.numbers)[k]
+        faults = [Fault(np.isinf(row), "is not finite"), missing_fault(row, policy)]
+        refuse_first("covariates", row, *faults, column=name)
+        gaps.append(np.isnan(row))
+        others = row[~gaps[-1]] if fitted is None else fitted.numbers[k]
+        row[gaps[-1]] = others.mean() if others.size else 0
+        extremes[:, k] = row.min(), row.max()
+    return Design(values, coding, extremes, ~np.any(gaps, axis=0))
 
 
-def _named_columns(covariates: Any) -> dict[Any, Any] | None:
+def _columns(covariates: Any) -> tuple[dict[Any, Any], bool]:
+    """Return the covariates by name, and whether those names are the user's."""
+    if is_instance(covariates, "polars", "LazyFrame"):
+        covariates = covariates.collect()
+    elif type(covariates).__module__.startswith("dask"):
+        covariates = covariates.compute()
     if isinstance(covariates, Mapping):
-        return dict(covariates)
+        return {name: v.compute() if is_dask(v) else v for name, v in covariates.items()}, True
     for library in ("pandas", "polars"):
         if is_instance(covariates, library, "Series"):
-            return {covariates.name or "z0": covariates}
+            return {covariates.name or "z0": covariates}, True
         if is_instance(covariates, library, "DataFrame"):
             if len(set(covariates.columns)) < len(covariates.columns):
                 raise ValueError(f"covariates repeat a column name: {list(covariates.columns)}")
-            return {name: covariates[name] for name in covariates.columns}
-    return None
+            return {name: covariates[name] for name in covariates.columns}, True
+    if str(getattr(covariates, "dtype", "")) == "category":
+        return {"z0": covariates}, False
+    array = as_numbers("covariates", covariates) if is_sparse(covariates) else covariates
+    array = array if isinstance(array, np.ndarray) else _as_array(array)
+    if array.ndim not in (1, 2) or not array.size:
+        raise ValueError(f"covariates must be an n x k array, but have shape {array.shape}")
+    array = array.reshape(len(array), -1)
+    array = np.asarray(array) if isinstance(array, np.matrix) else array
+    return {f"z{j}": column for j, column in enumerate(array.T)}, False
+
+
+def _as_array(values: Any) -> Any:
+    """Return an array in which numbers that stand beside text have not become text."""
+    try:
+        return as_numbers("covariates", values)
+    except BadValueError:
+        return np.asarray(values, object)
+
+
+def _as_fitted(columns: dict[Any, Any], by_name: bool, coding: Coding) -> dict[Any, Any]:
+    names = list(coding.levels)
+    if by_name and coding.by_name:
+        if absent := [name for name in names if name not in columns]:
+            raise ValueError(f"covariates lack the columns {absent} of the fit")
+        return {name: columns[name] for name in names}
+    if len(columns) != len(names):
+        raise ValueError(f"covariates have {len(columns)} columns, but the fit has {names}")
+    return dict(zip(names, columns.values(), strict=True))
+
+
+def _numbers(name: Any, column: Any) -> Any:
+    try:
+        return as_numbers(f"covariates[{name!r}]", column)
+    except BadValueError as error:
+        raise replace(error, argument="covariates", column=name) from None
+
+
+def _has_levels(column: Any) -> bool:
+    kind = getattr(column, "dtype", np.dtype(object))
+    if is_instance(column, "polars", "Series"):
+        return str(kind).startswith(("String", "Categorical", "Enum"))
+    if str(kind) == "category":
+        return True
+    return kind.kind in "OUT" and any(isinstance(item, str) for item in column)
 
 
 def _categorical(column: Any) -> Any:
@@ -125,46 +252,23 @@ def _categorical(column: Any) -> Any:
 
     if is_instance(column, "polars", "Series"):
         order = getattr(column.dtype, "categories", None)
-        declared = order.to_list() if is_instance(order, "polars", "Series") else None  # type: ignore[union-attr]
-        return pd.Categorical(column.to_numpy(), categories=declared)
-    return pd.Categorical(column)
+        declared = list(order) if is_instance(order, "polars", "Series") else None  # type: ignore[arg-type]
+        return pd.Categorical(column.to_numpy(), categories=declared).remove_unused_categories()
+    if is_instance(column, "numpy.ma", "MaskedArray"):
+        column = np.where(np.ma.getmaskarray(column), None, column.data)
+    given = pd.Categorical(column)
+    return (
+        given.remove_unused_categories()
+        if str(getattr(column, "dtype", "")) == "category"
+        else given
+    )
 
 
-def _levels(column: Any) -> tuple[Any, ...] | None:
-    if str(getattr(column, "dtype", "")) != "category":
-        values = np.asarray(column)
-        if values.dtype.kind not in "OU" or not any(isinstance(item, str) for item in values):
-            return None
-    return tuple(_categorical(column).remove_unused_categories().categories)
-
-
-def _coded(columns: dict[Any, Any], coding: Coding) -> Floats:
-    absent = [name for name in coding.levels if name not in columns]
-    if absent:
-        raise ValueError(f"covariates lack the columns {absent} of the fit")
-    values = np.empty((len(next(iter(columns.values()))), len(coding.names)))
-    at = 0
-    for name, levels in coding.levels.items():
-        label = f"covariates[{name!r}]"
-        check_length(label, len(columns[name]), len(values))
-        if levels is None:
-            block = as_numbers(label, columns[name])[:, None]
-        else:
-            given = _categorical(columns[name])
-            codes = given.set_categories(levels).codes
-            unseen = (codes < 0) & (given.codes >= 0)
-            if unseen.any():
-                row = int(unseen.argmax())
-                raise BadValueError(
-                    "covariates",
-                    (row,),
-                    given[row],
-                    "is a level that the fit has not seen",
-                    column=name,
-                )
-            block = np.where(
-                codes[:, None] < 0, np.nan, codes[:, None] == np.arange(1, len(levels))
-            )
-        values[:, at : at + block.shape[1]] = block
-        at += block.shape[1]
-    return values
+def _check_width(coding: Coding) -> None:
+    widths = {name: len(levels) - 1 if levels else 1 for name, levels in coding.levels.items()}
+    if sum(widths.values()) > MAX_COVARIATES:
+        widest = max(widths, key=lambda name: widths[name])
+        raise ValueError(
+            f"covariates make {sum(widths.values())} columns, over the limit of {MAX_COVARIATES}; "
+            f"{widest!r} alone makes {widths[widest]}"
+        )

@@ -1,16 +1,12 @@
 """Refusals that carry their parts as fields, so that a front end can word them in its own terms."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vebpm_py._common.arrays import Booleans
-
-Locate: TypeAlias = Callable[[int], tuple[int, ...]]
-"""Gives the position in the whole argument of a flat position in the piece being checked."""
 
 
 @dataclass(eq=False)
@@ -49,10 +45,15 @@ class BadValueError(ValueError):
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def __str__(self) -> str:
-        column = "" if self.column is None else f"[{self.column!r}]"
+        column = "" if self.column is None else f"[{plain(self.column)!r}]"
         index = f"[{', '.join(map(str, self.position))}]" if self.position else ""
         advice = self.advice and f"; {self.advice}"
-        return f"{self.argument}{column}{index} = {self.value!r} {self.reason}{advice}"
+        return f"{self.argument}{column}{index} = {plain(self.value)!r} {self.reason}{advice}"
+
+
+def plain(value: Any) -> Any:
+    """Return a NumPy scalar as a Python one, whose repr is fit for a message."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class Fault(NamedTuple):
@@ -64,16 +65,10 @@ class Fault(NamedTuple):
     advice: str = ""
 
 
-def refuse_first(
-    name: str,
-    values: NDArray[Any],
-    *faults: Fault,
-    locate: Locate | None = None,
-    column: Any = None,
-) -> None:
+def refuse_first(name: str, values: NDArray[Any], *faults: Fault, column: Any = None) -> None:
     """Raise for the first value that has any of the faults."""
     found = [(int(where.argmax()), fields) for where, *fields in faults if where.any()]
     if found:
         at, (reason, option, advice) = min(found, key=lambda fault: fault[0])
-        position = tuple(map(int, locate(at) if locate else np.unravel_index(at, values.shape)))
+        position = tuple(map(int, np.unravel_index(at, values.shape)))
         raise BadValueError(name, position, values.item(at), reason, option, advice, column)

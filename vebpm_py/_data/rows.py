@@ -2,158 +2,137 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vebpm_py._common.arrays import Booleans, Floats, Integers, floats, part
-from vebpm_py._data.checks import Policy, check_amounts, check_counts, check_exposed
-from vebpm_py._data.errors import Locate
-from vebpm_py._kernels.compress import LARGE_COUNT, compress_columns
-from vebpm_py._kernels.elementary import logarithm
+from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
+from vebpm_py._kernels.compress import CELL_WIDTH, LARGE_COUNT, compress_columns, tally_columns
+from vebpm_py._kernels.spans import Columns, Swept
+from vebpm_py._kernels.thinning import thin
 
-NO_DESIGN = np.empty((0, 0))
-
-_JITTER = np.random.default_rng(0).random(4099)
+NO_DESIGN = np.empty((0, 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Counts with their log exposures, weights and covariates.
+    """The counts of one or more columns end to end, with log exposures, weights and a design.
 
-    One `log_s` or `weight` stands for all rows. A row whose `log_s` is -inf adds nothing.
+    What is shorter than x repeats along it. A row whose `log_s` is -inf adds nothing.
     """
 
     x: Floats
     log_s: Floats
     weight: Floats
     design: Floats = field(default_factory=lambda: NO_DESIGN)
+    edges: Integers | None = None
+    """Where the columns begin and end, if there are several."""
 
     def __len__(self) -> int:
         return self.x.size
 
-    def __getitem__(self, key: Any) -> Self:
-        design = NO_DESIGN
-        if self.design.size:  # `take` is several times faster than indexing rows by position.
-            by_position = isinstance(key, np.ndarray) and key.dtype != bool
-            design = floats(self.design.take(key, axis=0) if by_position else self.design[key])
-        return type(self)(
-            floats(self.x[key]), part(self.log_s, key), part(self.weight, key), design
-        )
+    def __getitem__(self, key: Any) -> "Rows":
+        """Return some rows, by positions, a mask or a slice of one column, as one column."""
+        if not isinstance(key, slice) and key.dtype == bool:
+            key = np.flatnonzero(key)
+
+        def pick(values: Floats) -> Any:
+            length = values.shape[-1]
+            if length == 1 and values is not self.x:
+                return values
+            if isinstance(key, slice):
+                return values[..., key]
+            return values.take(key if length == len(self) else key % length, axis=-1)
+
+        return Rows(*map(pick, self.swept))
+
+    @property
+    def bounds(self) -> Integers:
+        return np.array([0, len(self)]) if self.edges is None else self.edges
+
+    @property
+    def swept(self) -> Swept:
+        return self.x, self.log_s, self.weight, self.design
+
+    @property
+    def columns(self) -> Columns:
+        return self.bounds, self.swept
 
     @property
     def counted(self) -> Booleans:
-        """Which rows take part in a fit."""
+        """Which rows of one column take part in a fit."""
         # NumPy combines a mask with a single flag far more slowly than with another mask.
         has_weight, exposed = np.empty((2, len(self)), bool)
         has_weight[:], exposed[:] = self.weight != 0, self.log_s > -np.inf
         return has_weight & exposed
 
     @property
-    def stubborn(self) -> Booleans:
-        """Which rows do not compress. They keep their own weights, so they can be sampled."""
+    def large(self) -> Booleans:
+        """Which counts are of a kind that does not compress: large ones, and fractions."""
         return (self.x >= LARGE_COUNT) | (np.floor(self.x) != self.x)  # type: ignore[no-any-return]
 
+    def uncompressed(self) -> Integers:
+        """Return how many rows of each column do not compress."""
+        if len(self.design):
+            return np.diff(self.bounds)
+        return np.diff(np.searchsorted(np.flatnonzero(self.large), self.bounds))
+
     def compressed(self, scale: float | None = None) -> "Rows":
-        """Return fewer rows with the same objective.
+        """Return fewer rows with the same objective; rows with a design stay as they are.
 
         Give the `scale` in log s on which it turns, if that is sharper than a Poisson term.
         """
-        if scale is None:
-            return compress(self, np.array([0, len(self)]))[0] if len(self) else NO_ROWS
-        stretch = 2.0 ** np.ceil(np.log2(2 / np.clip(scale, 1e-3, 1)))
-        packed = replace(self, log_s=self.log_s * stretch).compressed()
-        return replace(packed, log_s=packed.log_s / stretch)
+        if len(self.design):
+            return self
+        if scale is not None:
+            stretch = 2.0 ** np.ceil(np.log2(2 / np.clip(scale, 1e-3, 1)))
+            packed = replace(self, log_s=self.log_s * stretch).compressed()
+            return replace(packed, log_s=packed.log_s / stretch)
+        low, high = self.log_s.min(initial=np.inf), self.log_s.max(initial=-np.inf)
+        out, bounds = np.empty((3, len(self))), np.zeros_like(self.bounds)
+        if high > -np.inf and len(self):
+            low = low if low > -np.inf else self.log_s.min(where=self.log_s > low, initial=high)
+            lowest, highest = int(low // CELL_WIDTH), int(high // CELL_WIDTH)
+            if low == high:
+                tally_columns(self.columns, self.x.max(), low, bounds, out)
+            else:
+                cells = highest - lowest + 1
+                compress_columns(self.columns, self.x.max(), lowest, cells, bounds, out)
+        x, log_s, weight = out[:, : bounds[-1]].copy()
+        return Rows(x, log_s, weight, edges=bounds)
 
-    def thinned(self, stride: int) -> "Rows":
-        """Return a weighted sample of about one row in `stride`.
+    def compressed_sample(self) -> "Rows":
+        """Compress a sample, unless it is mostly of large counts, which would only be copied."""
+        return (
+            self if 2 * np.count_nonzero(self.x >= LARGE_COUNT) > len(self) else self.compressed()
+        )
 
-        Where counts above 0 are rare, they make up as much as half of it.
-        """
-        counted = self.counted
-        positive = (self.x > 0) & counted
-        if np.count_nonzero(positive) * 4 >= len(self):
-            sample = self._one_in(stride)
-            return sample if counted.all() else sample[sample.counted]
-        rare, zeros = self[np.flatnonzero(positive)], np.flatnonzero(counted & ~positive)
-        chosen = zeros[_scattered(zeros.size, stride)]
-        own_stride = max(1, 2 * stride * len(rare) // len(self))
-        return concatenate([rare._one_in(own_stride), self[chosen]._standing_for(zeros.size)])
-
-    def _one_in(self, stride: int) -> "Rows":
-        return self[_scattered(len(self), stride)]._standing_for(len(self))
-
-    def _standing_for(self, count: int) -> "Rows":
-        return replace(self, weight=self.weight * (count / max(len(self), 1)))
-
-
-@lru_cache(maxsize=2)  # Chunks share their length.
-def _scattered(size: int, stride: int) -> Integers:
-    """Return one position in each run of `stride`. An even spacing could fall on closed Sundays."""
-    firsts = np.arange(0, size, stride)
-    return np.minimum(
-        firsts + (np.resize(_JITTER, firsts.size) * stride).astype(np.int64), size - 1
-    )
-
-
-NO_ROWS = Rows(np.empty(0), np.empty(0), np.empty(0))
+    def thinned(self, strides: Floats, effects: int = 0) -> "Rows":
+        """Return a weighted sample, with one in so many of each column's common rows."""
+        factor = np.empty(len(self))
+        thin(self.columns, effects, floats(strides), factor)
+        places = np.flatnonzero(factor > 0)
+        sample, edges = self[places], np.searchsorted(places, self.bounds)
+        return replace(
+            sample, weight=sample.weight * factor[places], edges=edges
+        ).compressed_sample()
 
 
 def concatenate(pieces: Sequence[Rows]) -> Rows:
-    """Join rows, each with its own log s and weight."""
-    pieces = [piece for piece in pieces if len(piece)]
-    if len(pieces) == 1 and len(pieces[0]) == pieces[0].log_s.size == pieces[0].weight.size:
-        return pieces[0]
-    if not pieces:
-        return NO_ROWS
+    """Join the rows of one column, each with its own log s and weight."""
     fields = [np.broadcast_arrays(piece.x, piece.log_s, piece.weight) for piece in pieces]
     x, log_s, weight = map(np.concatenate, zip(*fields, strict=True))
-    return Rows(x, log_s, weight, np.concatenate([piece.design for piece in pieces]))
+    if not len(pieces[0].design):
+        return Rows(x, log_s, weight)
+    designs = [piece.design[:, : len(piece)] for piece in pieces]
+    return Rows(x, log_s, weight, np.concatenate(designs, axis=1))
 
 
-def compress(rows: Rows, starts: Integers) -> tuple[Rows, Integers]:
-    """Compress each of the runs of rows that `starts` bounds; return the rows and their bounds."""
-    low, high = rows.log_s.min(initial=np.inf), rows.log_s.max(initial=-np.inf)
-    if high == -np.inf:
-        return NO_ROWS, np.zeros_like(starts)
-    if low == -np.inf:
-        low = rows.log_s.min(where=rows.log_s > -np.inf, initial=high)
-    out, bounds = np.empty((3, len(rows))), np.empty_like(starts)
-    compress_columns(starts, rows.x, rows.log_s, rows.weight, rows.x.max(), low, high, bounds, out)
-    return Rows(*out[:, : bounds[-1]].copy()), bounds
-
-
-def clean(
-    x: NDArray[Any],
-    s: NDArray[Any],
-    weights: NDArray[Any],
-    policy: Policy,
-    locate: Locate | None = None,
-    log_s: Floats | None = None,
-) -> tuple[NDArray[Any], Floats, Floats]:
-    """Check some rows and return x, log s and weight, which may share memory with the input.
-
-    An omitted row becomes a count of 0 with no exposure, whose posterior is the prior. The logs
-    go into `log_s` if that has the shape of s.
-    """
-    s, weights = s.astype(np.float64, copy=False), weights.astype(np.float64, copy=False)
-    gaps = check_counts(x, policy, locate)
-    if check_amounts("s", s, policy, locate):
-        check_exposed(x, s, locate)
-        gaps = True
-    if check_amounts("weights", weights, policy, locate) or gaps:
-        missing = np.isnan(x) | np.isnan(s) | np.isnan(weights)
-        if missing.any():
-            x, s = np.where(missing, 0, x), np.where(missing, 0.0, s)
-            weights = np.nan_to_num(weights)
-    if log_s is None or log_s.shape != s.shape:
-        log_s = np.empty(s.shape)
-    logarithm(floats(s).reshape(-1), log_s.reshape(-1))
-    return x, log_s, weights
-
-
-def clean_rows(x: Any, s: Any, weights: Any, policy: Policy, start: int) -> Rows:
-    """Check the rows of a vector that begin at position `start`."""
-    return Rows(*map(floats, clean(x, s, weights, policy, lambda at: (start + at,))))
+def stack(bands: Sequence[Rows]) -> Rows:
+    """Join the rows that the same columns have in several bands of observations."""
+    rows, width = concatenate(bands), bands[0].bounds.size - 1
+    if width == 1:
+        return rows
+    owner = np.concatenate([np.arange(width).repeat(np.diff(band.bounds)) for band in bands])
+    edges = np.sum([band.bounds for band in bands], axis=0)
+    return replace(rows[np.argsort(owner, kind="stable")], edges=edges)

@@ -23,17 +23,16 @@ from vebpm_py._kernels.jit import (
 )
 from vebpm_py._kernels.lanes import (
     WIDTH,
-    Mask,
     add_products,
     any_of,
     at_least,
-    first,
     floor,
     gather,
     load,
     store,
     where,
 )
+from vebpm_py._kernels.spans import Columns, counted_from, rows_of
 
 NODES = 16
 CELL_WIDTH = 2.0
@@ -59,19 +58,13 @@ def _emit(out: OutMatrix, at: int, x: float, log_s: float, weight: float) -> int
     return at + 1
 
 
-@inlined
-def _counted(x: Vector, log_s: Vector, weight: Vector, begin: int) -> Mask:
-    has_weight = abs(load(weight, begin)) > 0.0
-    return first(x.size - begin) & has_weight & (load(log_s, begin) > -math.inf)
-
-
-@helper
+@merged
 def _histogram(
     x: Vector, log_s: Vector, weight: Vector, shared: float, bins: int, out: OutMatrix, at: int
 ) -> int:
     totals, scratch = np.zeros((bins + 1, _TALLIES)), np.empty((2, WIDTH))
     for begin in range(0, x.size, WIDTH):
-        count, counted = load(x, begin), _counted(x, log_s, weight, begin)
+        count, counted = load(x, begin), counted_from(x, log_s, weight, begin)
         fits = counted & (count < bins) & (count == floor(count))
         store(scratch, 0, load(weight, begin))
         add_products(totals, where(fits, count, bins) * _TALLIES + load(_TALLY, 0), scratch, 0)
@@ -111,7 +104,7 @@ def _absorb(
     scratch = np.empty((6, WIDTH))
     for begin in range(0, x.size, WIDTH):
         count, position = load(x, begin), load(log_s, begin) / CELL_WIDTH
-        cell, counted = floor(position), _counted(x, log_s, weight, begin)
+        cell, counted = floor(position), counted_from(x, log_s, weight, begin)
         fits = counted & (count < bins) & (count == floor(count))
         key = where(fits, count * cells + cell - lowest, spare)
         place = at_least(gather(slots, key), 0.0)
@@ -162,36 +155,29 @@ def _interpolate(
 
 
 @kernel
+def tally_columns(
+    columns: Columns, top: float, log_s: float, ends: OutIndices, out: OutMatrix
+) -> None:
+    """Do what `compress_columns` does, for rows that all have this log s or none."""
+    for column in range(ends.size - 1):
+        x, own_log_s, weight, _ = rows_of(columns, column)
+        bins = min(min(int(top) + 1, x.size), _HISTOGRAM_SIZE)
+        ends[column + 1] = _histogram(x, own_log_s, weight, log_s, bins, out, ends[column])
+
+
+@kernel
 def compress_columns(
-    starts: Indices,
-    x: Vector,
-    log_s: Vector,
-    weight: Vector,
-    top: float,
-    low: float,
-    high: float,
-    out_starts: OutIndices,
-    out: OutMatrix,
+    columns: Columns, top: float, lowest: int, cells: int, ends: OutIndices, out: OutMatrix
 ) -> None:
     """Compress each column's rows into the three rows of `out`: x, log s and weight.
 
-    `top` bounds x, and `low` and `high` bound the finite log s. Rows with no weight or exposure
-    are dropped, and the output is never longer than the input.
+    `top` bounds x, and the finite log s lie in so many cells from the lowest. Rows with no weight
+    or exposure are dropped, and the output is never longer than the input.
     """
-    out_starts[0] = 0
-    for column in range(starts.size - 1):
-        begin, end, at = starts[column], starts[column + 1], out_starts[column]
-        counts = x[begin:end]
-        exposures = log_s[begin:end] if log_s.size > 1 else log_s
-        weights = weight[begin:end] if weight.size > 1 else weight
-        bins = int(min(top + 1, end - begin))  # So that the table costs no more than the rows.
-        if low == high:
-            at = _histogram(counts, exposures, weights, low, min(bins, _HISTOGRAM_SIZE), out, at)
-        else:
-            lowest = math.floor(low / CELL_WIDTH)
-            grid = min(bins, LARGE_COUNT), lowest, math.floor(high / CELL_WIDTH) - lowest + 1
-            at = _interpolate(counts, exposures, weights, grid, out, at)
-        out_starts[column + 1] = at
+    for column in range(ends.size - 1):
+        x, log_s, weight, _ = rows_of(columns, column)
+        bins = min(min(int(top) + 1, x.size), LARGE_COUNT)  # The table costs no more than the rows.
+        ends[column + 1] = _interpolate(x, log_s, weight, (bins, lowest, cells), out, ends[column])
 
 
 @kernel

@@ -1,8 +1,9 @@
 """The decorators that every compiled function goes through."""
 
 import hashlib
+import pickle
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
@@ -11,7 +12,6 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.registry import cpu_target
-from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,11 +21,12 @@ _Floats: TypeAlias = NDArray[np.float64]
 Vector: TypeAlias = Annotated[_Floats, types.Array(types.float64, 1, "C", readonly=True)]
 Matrix: TypeAlias = Annotated[_Floats, types.Array(types.float64, 2, "C", readonly=True)]
 Cube: TypeAlias = Annotated[_Floats, types.Array(types.float64, 3, "C", readonly=True)]
+Strided: TypeAlias = Annotated[_Floats, types.Array(types.float64, 2, "A", readonly=True)]
+"""Some columns of a `Matrix`, so each row is still contiguous."""
 Indices: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
-Flags: TypeAlias = Annotated[NDArray[np.bool_], types.Array(types.boolean, 1, "C", readonly=True)]
 OutVector: TypeAlias = Annotated[_Floats, types.float64[::1]]
 OutMatrix: TypeAlias = Annotated[_Floats, types.float64[:, ::1]]
-OutCube: TypeAlias = Annotated[_Floats, types.float64[:, :, ::1]]
+OutFlags: TypeAlias = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
 OutIndices: TypeAlias = Annotated[NDArray[np.int64], types.int64[::1]]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
@@ -33,28 +34,18 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper"
 
 
 def helper(function: F) -> F:
-    """Compile a function wherever a kernel calls it. Python can call it too, if it has no lanes."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    """Compile a function for kernels to call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:
     """Compile a short helper into each of its callers."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 def merged(function: F) -> F:
     """Merge a helper into its one caller, since each level of calls compiles all below it again."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
-
-
-def interpreted(function: F) -> F:
-    """Return the Python source of a merged helper."""
-    return cast(F, function.py_func)  # type: ignore[attr-defined]
-
-
-def compiled_as(python: Callable[..., Any], implementation: Callable[..., Any]) -> None:
-    """Have kernels run `implementation` where they call `python`."""
-    overload(python, jit_options=_OPTIONS, strict=False)(lambda *_: implementation)
 
 
 def kernel(function: F) -> F:
@@ -68,7 +59,15 @@ def kernel(function: F) -> F:
     def call(*args: Any) -> Any:
         return compiled()(*args)
 
+    vars(call)["compiled"] = compiled
     return cast(F, call)
+
+
+@cache
+def address(entry: Callable[..., None]) -> int:
+    """Return where a kernel's machine code is, so that another can `call` it without its source."""
+    (found,) = vars(entry)["compiled"]().overloads.values()
+    return int(found.library.get_pointer_to_function(found.fndesc.llvm_func_name))
 
 
 def warm_up() -> None:
@@ -82,11 +81,17 @@ def _compile(function: Callable[..., Any]) -> Any:
     signature = tuple(map(_numba_type, hints.values()))
     # numba's cache notices changes in the kernel's own file only, so its name carries the rest.
     stamped = FunctionType(function.__code__, function.__globals__)
-    stamped.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    stamped.__qualname__ = f"{function.__name__}_{'_'.join(map(_digest, sorted(set(folders))))}"
+    build = partial(numba.njit, nogil=True, **_OPTIONS)
     try:
-        return numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(stamped)
+        try:
+            return build(signature, cache=True)(stamped)
+        except (EOFError, pickle.UnpicklingError):  # A cache file was cut short.
+            build(cache=True)(stamped).recompile()
+            return build(signature, cache=True)(stamped)
     except (RuntimeError, OSError):  # No cache folder is writable.
-        return numba.njit(signature, nogil=True, **_OPTIONS)(stamped)
+        return build(signature)(stamped)
 
 
 def _numba_type(hint: Any) -> Any:
@@ -96,6 +101,6 @@ def _numba_type(hint: Any) -> Any:
 
 
 @cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+def _digest(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:12]

@@ -34,15 +34,18 @@ _LOG1P_SERIES = (0.0, *((-1) ** (k + 1) / k for k in range(1, 9)))
 def _solve(t: Lanes, pull: Lanes) -> tuple[Lanes, Lanes]:
     """Return w and log w."""
     t = at_least(t, -300.0 - pull)  # Lower, w no longer matters and its powers underflow.
-    # From a rough root, replace log w by its tangent. That leaves a quadratic, whose root lies
-    # below the true one, and within 2% of it up to var = 2.
-    z = exp(at_most(t + pull, 1.0))
-    scaled = z * (1.0 + pull)
-    rough = at_least(z * (1.0 + 0.25 * scaled) / (1.0 + 1.2 * scaled), t)
-    level = t + 1.0 - log(rough)
-    a, b, c = rough + 1.0, 0.5 * (rough * (level - 1.0) - 1.0), rough * (level + pull)
-    apart = abs(b) + sqrt(b * b + a * c)
-    w = where(b > 0.0, apart, c) / where(b > 0.0, a, apart)
+    if any_of(~(t > 300.0 + pull)):
+        # From a rough root, replace log w by its tangent. That leaves a quadratic, whose root lies
+        # below the true one, and within 2% of it up to var = 2.
+        z = exp(at_most(t + pull, 1.0))
+        scaled = z * (1.0 + pull)
+        rough = at_least(z * (1.0 + 0.25 * scaled) / (1.0 + 1.2 * scaled), t)
+        level = t + 1.0 - log(rough)
+        a, b, c = rough + 1.0, 0.5 * (rough * (level - 1.0) - 1.0), rough * (level + pull)
+        apart = abs(b) + sqrt(b * b + a * c)
+        w = where(b > 0.0, apart, c) / where(b > 0.0, a, apart)
+    else:
+        w = t - log(t)
     log_w = log(w)
     for _ in range(100):
         share = 1.0 / (1.0 + w)

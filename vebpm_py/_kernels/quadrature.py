@@ -2,12 +2,15 @@
 
 The density is analytic and decays, so the error falls exponentially with the spacing. Even
 spacing also lets exp(d) advance by a recurrence, which leaves one exp per node.
+
+Under a wide prior only the cliff needs fine spacing. The nodes then start there, and widen smoothly
+to the left until they just resolve the Gaussian, so that their number hardly grows with var.
 """
 
 import math
 
 from vebpm_py._kernels.elementary import LOG_TWO_PI, excess, exp, log
-from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, helper, kernel
+from vebpm_py._kernels.jit import OutVector, Vector, helper, kernel
 from vebpm_py._kernels.lanes import (
     WIDTH,
     Lanes,
@@ -21,12 +24,13 @@ from vebpm_py._kernels.lanes import (
     where,
 )
 from vebpm_py._kernels.q_step import Terms
-from vebpm_py._kernels.shape import POINT_MASS
+from vebpm_py._kernels.shape import POINT_MASS, poisson_drop
 
 NEGLIGIBLE = 1e-15
 
 # Frequencies beyond which a unit Gaussian and the cliff have under 1e-14 of their spectrum.
 _GAUSSIAN_BAND, _CLIFF_BAND = 8.3, 24.0
+_WIDE_VAR, _WIDENING = 25.0, 0.14
 
 
 @helper
@@ -43,23 +47,36 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
     spacing = 2 * math.pi / sqrt(_GAUSSIAN_BAND**2 * (lam + 1.0 / var) + _CLIFF_BAND**2)
     faint = log_lam < -600.0
     any_faint = any_of(faint & (log_lam > -math.inf))
-    mass = spread(1)
+    wide = (var > _WIDE_VAR) & (log_lam < 1.4)
+    any_wide, cliff = any_of(wide), where(wide, at_most(0.4 - log_lam, var + 9.0 * sqrt(var)), 0.0)
+    fine, coarse = where(wide, 0.75 * spacing, spacing), 0.6 * sqrt(var)
+    mass = spread(0.0 if any_wide else 1.0)
     s_d2 = s_d3 = s_drop = s_yd = s_yd2 = s_yd3 = spread(0)
     for side in range(-1, 2, 2):
         step = spacing * side
         bend = excess(step)
         growth, base = bend + step, lam * bend
         poisson = y = spread(0)
-        node = 0.0
+        node, widening = (
+            0.0,
+            where(wide, 0.3 * math.exp(0.5 * side * _WIDENING) * fine / coarse, 0.0),
+        )
         while True:
             node += 1.0
-            d = node * step
-            poisson = at_most(poisson + y * growth + base, 1e100)
-            if any_faint:
-                poisson = where(faint, at_most(exp(log_lam + d), 1e100), poisson)
+            if any_wide:
+                widening *= math.exp(-side * _WIDENING)
+                d = cliff + (node - 0.5) * side * fine - log(1.0 + widening) * coarse / _WIDENING
+                poisson = at_most(poisson_drop(log_lam, lam, d), 1e100)
+            else:
+                d = node * step
+                poisson = at_most(poisson + y * growth + base, 1e100)
+                if any_faint:
+                    poisson = where(faint, at_most(exp(log_lam + d), 1e100), poisson)
             y = poisson + lam * d
             square = d * d
             density = exp(-half_precision * square - poisson)
+            if any_wide:
+                density *= (fine + coarse * widening / (1.0 + widening)) / spacing
             weighted, by_square = density * poisson, density * square
             mass += density
             s_drop += weighted
@@ -69,7 +86,8 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
             s_yd2 += by_square * y
             s_yd3 += by_square * d * y
             # The rate's integrand can peak far to the right of the density.
-            if not any_of((density > NEGLIGIBLE) | (weighted > NEGLIGIBLE * s_drop)):
+            matters = (density > NEGLIGIBLE) | (weighted > NEGLIGIBLE * s_drop)
+            if not (any_of(matters) or (any_wide and any_of(side * d < 0.0))):
                 break
     scale = 1.0 / mass
     e_drop, e_d2, e_d3 = s_drop * scale, s_d2 * scale, s_d3 * scale
@@ -95,15 +113,6 @@ def shape_series(log_lam: Lanes, var: Lanes) -> Series:
     precision = 1.0 / at_least(var, POINT_MASS)
     first, square = -e_drop / (1.0 + var * exp(log_lam)), precision * precision
     return log_mass, first, -k1 * precision, -k2 * square, -k3 * square * precision
-
-
-@kernel
-def fill_shape_series(log_lam: Vector, var: float, out: OutMatrix) -> None:
-    """Fill five rows with `shape_series`, to be tabulated."""
-    for i in range(0, log_lam.size, WIDTH):
-        series = shape_series(load(log_lam, i), spread(var))
-        for k in range(5):
-            store(out[k], i, series[k])
 
 
 @helper

@@ -1,143 +1,147 @@
-"""One pass over weighted rows: the objective with its gradient and Hessian in the prior.
+"""One pass over a column's rows: the objective, with its gradient and Hessian in the prior.
 
-The parameters are theta = (mean, coefficients..., var). Their *expansion* is one symmetric
-matrix: the value at [0, 0], the gradient in the rest of row 0, and the Hessian at [1:, 1:].
-Expansions of separate rows add.
+theta holds the levels of each effect, the coefficients of the numbers, the intercept and var. A
+design has a row for each effect, of positions in theta, and then one for each number.
+
+The result is an *expansion*, with a row for each entry of theta and a last one for the value:
+
+    [j, 0]          the Hessian's diagonal
+    [j, k - P - 1]  its entry (j, k) for k > j, where P is the length of theta
+    [j, -1]         the gradient, and at [-1, -1] the value
+
+No two levels of the first effect meet in a row, so they have no columns. Expansions add.
 """
-
-import math
-from typing import Any
 
 import numpy as np
 
+from vebpm_py._kernels.calls import call
 from vebpm_py._kernels.jit import (
-    Cube,
     Matrix,
     OutMatrix,
     OutVector,
+    Strided,
     Vector,
-    compiled_as,
-    helper,
+    inlined,
     kernel,
+    merged,
 )
-from vebpm_py._kernels.lanes import (
-    WIDTH,
-    Lanes,
-    first,
-    load,
-    polynomials,
-    spread,
-    store,
-    total,
-    where,
-)
-from vebpm_py._kernels.lookup import TERMS, any_nan, locate
-from vebpm_py._kernels.q_step import Terms, elbo_terms
-from vebpm_py._kernels.quadrature import heat_terms, shape_series
-from vebpm_py._kernels.shape import peak
+from vebpm_py._kernels.lanes import WIDTH, Lanes, gather, load, spread, store, total, where
+from vebpm_py._kernels.row_terms import room_for_terms
+from vebpm_py._kernels.spans import Swept, between, counted_from
 
-_BLOCK = 8 * WIDTH
-# Below this variance the ELBO equals log p(x) to 1e-10, and its derivatives are the sharper.
-_GAUSSIAN_VAR = 1e-8
+_BLOCK = 1 << 13  # Enough rows to share tables, and few enough to stay in the cache.
+_RUN = 8 * WIDTH
+_PLACES = (-1, -1), (-3, -1), (-2, -1), (-3, 0), (-3, -2), (-2, 0)  # Of each term's plain sum.
 
 
-NO_TERMS, NO_TABLE = np.empty((0, 0)), np.empty((0, 0, 0))
-
-Swept = tuple[Vector, Vector, Vector, Matrix, Matrix, Matrix, bool, Cube, float]
-"""x, log s, weight, design, scaling, ready terms, exact, table and its origin; see `_sweep`."""
-
-
-@helper
-def _row_terms(x: Lanes, eta: Lanes, var: float, exact: bool, table: Cube, origin: float) -> Terms:
-    if not (exact and var > _GAUSSIAN_VAR):
-        return elbo_terms(x, eta, spread(var))
-    log_lam, gap, height = peak(x, eta, spread(var))
-    log_mass = slope = second = third = fourth = spread(math.nan)
-    if table.size:
-        start, u = locate(table, origin, log_lam)
-        log_mass, slope, second, third, fourth, _ = polynomials(table, start, u, 6, TERMS, 6)
-    if any_nan(log_mass):
-        log_mass, slope, second, third, fourth = shape_series(log_lam, spread(var))
-    return heat_terms(height + log_mass, gap + slope, second, third, fourth)
+@inlined
+def _standardised(number: Vector, scaling: Matrix, k: int, at: int) -> Lanes:
+    return (load(number, at) - scaling[0, k]) * scaling[1, k]
 
 
-@helper
-def _dot(terms: OutMatrix, term: int, z: OutMatrix, j: int, k: int, size: int) -> float:
-    partial = spread(0)
+@merged
+def _predict(design: Strided, scaling: Matrix, theta: Vector, base: Vector, out: OutVector) -> None:
+    """Fill base + the linear predictor: the intercept, the effects and the numbers' terms."""
+    numbers = scaling.shape[1]
+    for i in range(0, out.size, WIDTH):
+        store(out, i, load(base, i) + theta[-2])
+    for row in range(len(design)):
+        values, k = design[row], row - len(design) + numbers
+        for i in range(0, out.size, WIDTH):
+            if k < 0:
+                term = gather(theta, load(values, i))
+            else:
+                term = theta[k - numbers - 2] * _standardised(values, scaling, k, i)
+            store(out, i, load(out, i) + term)
+
+
+@inlined
+def _dot(terms: OutMatrix, z: OutMatrix, which: tuple[int, int], size: int) -> float:
+    (term, k), partial = which, spread(0)
     for i in range(0, size, WIDTH):
-        product = load(z, j * _BLOCK + i) * load(z, k * _BLOCK + i)
-        partial += load(terms, term * _BLOCK + i) * product
+        partial += load(terms, term * _RUN + i) * load(z, k * _RUN + i)
     return total(partial)  # type: ignore[no-any-return]
 
 
-def _sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
-    """Fill the expansion at theta.
-
-    Covariate j is (design[:, j] - scaling[0, j]) * scaling[1, j]. If `ready` has any columns,
-    its six rows are the rows' terms and x is not used.
-    `table` is of `shape_series`, and may be empty.
-    """
-    x, log_s, weight, design, scaling, ready, exact, table, origin = rows
-    last = theta.size
-    terms, z = np.empty((6, _BLOCK)), np.empty((last - 1, _BLOCK))
-    for j in range(last + 1):
-        for k in range(last + 1):
-            out[j, k] = 0.0
-    for begin in range(0, x.size, _BLOCK):
-        size = min(_BLOCK, x.size - begin)
-        for j in range(last - 1):
-            for i in range(0, size, WIDTH):
-                store(z, j * _BLOCK + i, spread(0.0 if j else 1.0))
-            for i in range(size if j else 0):
-                z[j, i] = (design[begin + i, j - 1] - scaling[0, j - 1]) * scaling[1, j - 1]
+@merged
+def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
+    """Add the rows' weighted terms to the expansion, by the chain rule through eta."""
+    x, _, weight, design = rows
+    numbers = scaling.shape[1]
+    effects, row, column = len(design) - numbers, len(out) - numbers - 3, out.shape[1] - numbers - 3
+    sums, weighted, z = np.zeros((6, WIDTH)), np.empty((7, _RUN)), np.empty((numbers, _RUN))
+    for begin in range(0, x.size, _RUN):
+        size = min(_RUN, x.size - begin)
         for i in range(0, size, WIDTH):
-            at = begin + i
-            eta = load(log_s, at)
-            row_weight = where(first(size - i), load(weight, at), 0.0)
-            counted = (abs(row_weight) > 0.0) & (eta > -math.inf)
-            for j in range(last - 1):
-                eta += theta[j] * load(z, j * _BLOCK + i)
-            if ready.size:
-                for k in range(6):
-                    term = row_weight * load(ready, k * x.size + at)
-                    store(terms, k * _BLOCK + i, where(counted, term, 0.0))
-            else:
-                row = _row_terms(load(x, at), eta, theta[last - 1], exact, table, origin)
-                for k in range(6):
-                    store(terms, k * _BLOCK + i, where(counted, row_weight * row[k], 0.0))
-        out[0, 0] += _dot(terms, 0, z, 0, 0, size)
-        out[0, last] += _dot(terms, 2, z, 0, 0, size)
-        out[last, last] += _dot(terms, 5, z, 0, 0, size)
-        for j in range(last - 1):
-            out[0, j + 1] += _dot(terms, 1, z, j, 0, size)
-            out[j + 1, last] += _dot(terms, 4, z, j, 0, size)
-            for k in range(j, last - 1):
-                out[j + 1, k + 1] += _dot(terms, 3, z, j, k, size)
-    for j in range(last + 1):
-        for k in range(j):
-            out[j, k] = out[k, j]
-
-
-def evaluate(objective: Any, theta: OutVector, out: OutMatrix) -> None:
-    """Fill the expansion. The objective is a function, or in a kernel the `Swept` rows."""
-    objective(theta, out)
-
-
-compiled_as(evaluate, _sweep)
+            counted, by = counted_from(x, eta, weight, begin + i), load(weight, begin + i)
+            for k in range(6):
+                term = where(counted, by * load(terms, k * terms.shape[1] + begin + i), 0.0)
+                store(sums, k * WIDTH, load(sums, k * WIDTH) + term)
+                if len(design):
+                    store(weighted, k * _RUN + i, term)
+        for j in range(numbers):
+            number, by_intercept = design[effects + j], spread(0)
+            for i in range(0, size, WIDTH):
+                value = _standardised(number, scaling, j, begin + i)
+                second = value * load(weighted, 3 * _RUN + i)
+                store(z, j * _RUN + i, value)
+                store(weighted, 6 * _RUN + i, second)
+                by_intercept += second
+            out[row + j, -1] += _dot(weighted, z, (1, j), size)
+            out[row + j, -2] += _dot(weighted, z, (4, j), size)
+            out[row + j, -3] += total(by_intercept)
+            for k in range(j + 1):
+                out[row + k, column + j if k < j else 0] += _dot(weighted, z, (6, k), size)
+        for effect in range(effects):
+            levels = design[effect, begin : begin + size]
+            for i in range(size):
+                level = np.uint32(levels[i])
+                out[level, 0] += weighted[3, i]
+                out[level, -1] += weighted[1, i]
+                out[level, -2] += weighted[4, i]
+            for k in range(column, column + numbers):
+                for i in range(size):
+                    out[np.uint32(levels[i]), np.uint32(k)] += weighted[3, i] * z[k - column, i]
+            for other in range(effect + 1, effects):
+                for i in range(size):
+                    out[np.uint32(levels[i]), int(design[other, begin + i]) - len(out)] += weighted[
+                        3, i
+                    ]
+    for k, place in enumerate(_PLACES):
+        out[place] += total(load(sums, k * WIDTH))
+    for j in range(row):
+        out[j, -3] = out[j, 0]  # With the intercept, as with itself.
 
 
 @kernel
-def sweep(rows: Swept, theta: OutVector, out: OutMatrix) -> None:
-    """Fill the expansion, from Python."""
-    evaluate(rows, theta, out)
+def sweep(rows: Swept, model: tuple[int, int, Matrix], theta: Vector, out: OutMatrix) -> None:
+    """Add the rows' expansion at theta to `out`.
+
+    The model is the address of a row likelihood, that of `terms_by_count` or 0, and each number's
+    centre and scale.
+    """
+    likelihood, by_count, scaling = model
+    size = rows[0].size
+    for begin in range(0, size, _BLOCK):
+        block = between(rows, begin, min(begin + _BLOCK, size))
+        x, log_s, _, design = block
+        eta, terms = np.empty(x.size), room_for_terms(x.size)
+        _predict(design, scaling, theta, log_s, eta)
+        if by_count:
+            call(by_count, (likelihood, x, eta, theta[-1], terms))
+        else:
+            call(likelihood, (x, eta, theta[-1], terms))
+        _add(block, scaling, eta, terms, out)
 
 
 @kernel
-def row_terms(
-    x: Vector, eta: Vector, var: float, table: Cube, origin: float, out: OutMatrix
-) -> None:
-    """Fill the six rows of `out` with the terms of log p(x)."""
-    for i in range(0, out.shape[1], WIDTH):
-        row = _row_terms(load(x, i), load(eta, i), var, True, table, origin)
-        for k in range(6):
-            store(out[k], i, row[k])
+def add_terms(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
+    """Do what `sweep` does, with terms that were computed elsewhere."""
+    _add(rows, scaling, eta, terms, out)
+
+
+@kernel
+def predict(design: Strided, scaling: Matrix, thetas: Matrix, out: OutMatrix) -> None:
+    """Fill the linear predictor at each theta."""
+    for k in range(len(thetas)):
+        _predict(design, scaling, thetas[k], np.zeros(1), out[k])

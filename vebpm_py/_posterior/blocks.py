@@ -4,36 +4,22 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.workers import SERIAL, Workers
-from vebpm_py._data.checks import LENIENT, as_numbers
-from vebpm_py._data.rows import clean
+from vebpm_py._data.checks import LENIENT, clean
+from vebpm_py._data.counts import Counts
+from vebpm_py._model.model import Model
 from vebpm_py._posterior.base import Posterior
-from vebpm_py._posterior.observations import Observations
-
-if TYPE_CHECKING:
-    from vebpm_py._data.matrix import CountMatrix
+from vebpm_py._posterior.observations import Observations, observed
 
 Kind: TypeAlias = Callable[[Observations], Posterior]
 
 MAX_BLOCK = 1 << 28
 """The most entries of a matrix's posterior that are computed at once."""
-
-
-def block_posterior(
-    kind: Kind, x: Any, s: Any, weights: Any, mean: Any, var: Any, workers: Workers
-) -> Posterior:
-    """Return the posterior of raw values that a fit has checked already."""
-    x, log_s, _ = clean(
-        as_numbers("x", x), as_numbers("s", s), as_numbers("weights", weights), LENIENT
-    )
-    return kind(
-        Observations(x.astype(np.float64), log_s, np.asarray(mean), np.asarray(var), workers)
-    )
 
 
 class _Deferred(Posterior):
@@ -80,42 +66,43 @@ def _answer(posterior: Posterior, name: str, arrays: tuple[Floats, ...]) -> Numb
 
 
 class MatrixPosterior(_Deferred):
-    """The posterior of a matrix. Index it, as in ``posterior[:, 3]``, to compute one block."""
+    """The posterior of a matrix. Index it to compute one block.
 
-    _parts: tuple[Kind, "CountMatrix", Floats, Floats, Floats]
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> vb.fit_variational([[0, 9], [7, 3], [0, 8]]).posterior[:, 0].mean.round(1)
+    array([-2.6,  1.8, -2.6])
+    """
 
-    def __init__(self, kind: Kind, matrix: "CountMatrix", theta: Floats, design: Floats) -> None:
-        vars(self)["_parts"] = kind, matrix, theta[:, :-1], theta[:, -1], design
+    _parts: tuple[Kind, Counts, Model, Floats]
+
+    def __init__(self, kind: Kind, counts: Counts, model: Model, theta: Floats) -> None:
+        vars(self)["_parts"] = kind, counts, model, theta
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._parts[1].x.shape)
 
     def __getitem__(self, key: Any) -> Posterior:
-        kind, matrix, coefficients, var, design = self._parts
+        kind, counts, model, theta = self._parts
         row, column = (
             _compact(np.broadcast_to(axis, self.shape)[key])
             for axis in np.ogrid[tuple(map(slice, self.shape))]
         )
-        shape = np.broadcast_shapes(row.shape, column.shape)
-        (rows, row_places), (columns, column_places) = (
-            np.unique(k, return_inverse=True) for k in (row, column)
-        )
-        if max(math.prod(shape), rows.size * columns.size) > MAX_BLOCK:
+        (rows, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (row, column))
+        if max(np.broadcast(row, column).size, rows.size * columns.size) > MAX_BLOCK:
             raise ValueError(
                 f"a block of {rows.size} x {columns.size} posteriors is over the limit of "
                 f"{MAX_BLOCK} entries; index a part, as in posterior[:, :100].mean"
             )
-        x = matrix.entries(rows, columns)[
-            row_places.reshape(row.shape), column_places.reshape(column.shape)
-        ]
-        s, weights = (
-            values[row if values.size > 1 else 0] for values in (matrix.s, matrix.weights)
+        i, j = i.reshape(row.shape), j.reshape(column.shape)
+        x, log_s, _ = counts.select(rows, columns).block()
+        means = model.prior_means(theta[columns], rows)
+        log_s, mean = (
+            v[i if len(v) != 1 else 0, j if v.shape[1] != 1 else 0] for v in (log_s, means)
         )
-        mean = coefficients[column, 0]
-        for j in range(design.shape[1]):
-            mean = mean + design[row, j] * coefficients[column, j + 1]
-        return block_posterior(kind, x, s, weights, mean, var[column], matrix.workers)
+        return kind(observed(x[i, j], log_s, mean, theta[column, -1], counts.workers))
 
     @cached_property
     def _whole(self) -> Posterior:
@@ -135,7 +122,14 @@ def _compact(index: Any) -> Any:
 
 
 class DaskPosterior(_Deferred):
-    """A posterior whose fields are lazy Dask arrays. `compute` brings it into memory."""
+    """A posterior whose fields are lazy Dask arrays. `compute` brings it into memory.
+
+    Examples
+    --------
+    >>> import dask.array as da, vebpm_py as vb
+    >>> vb.fit_variational(da.from_array([0, 7, 0])).posterior.mean.compute().round(1)
+    array([-2.6,  1.8, -2.6])
+    """
 
     _kind: Kind
     _arrays: tuple[Any, ...]
@@ -156,17 +150,20 @@ class DaskPosterior(_Deferred):
         """Return the same posterior, held in memory."""
         import dask
 
-        x, s, weights, mean, var = dask.compute(*self._arrays)
-        return block_posterior(self._kind, x, s, weights, mean, var, Workers())
+        return _of_block(self._kind, Workers(), *dask.compute(*self._arrays))
 
     def _aligned(self, arrays: tuple[Any, ...], leading: tuple[int, ...] = ()) -> list[Any]:
         """Give all but the plain numbers one shape and x's chunks."""
         import dask.array as da
 
+        from vebpm_py._data.cluster import chunked_like
+
         x, *others = arrays
         x = da.broadcast_to(x, np.broadcast_shapes(leading + x.shape, *map(np.shape, others)))
+        # Chunk before broadcasting, so that no task ever holds a whole axis of x.
+        others = [chunked_like(x, a) for a in others]
         return [x] + [
-            np.asarray(a).item() if math.prod(np.shape(a)) == 1 else _chunked_like(x, a)
+            a.item() if math.prod(a.shape) == 1 else da.broadcast_to(a, x.shape, x.chunks)
             for a in others
         ]
 
@@ -184,25 +181,16 @@ class DaskPosterior(_Deferred):
         )
 
 
-def _chunked_like(x: Any, values: Any) -> Any:
-    import dask.array as da
-
-    # Chunk before broadcasting, so that no task ever holds a whole axis of x.
-    values = da.asarray(values)[(None,) * (x.ndim - np.ndim(values))]
-    own = tuple(
-        chunks if size > 1 else (size,) for chunks, size in zip(x.chunks, values.shape, strict=True)
-    )
-    values = values.rechunk(own)
-    return da.broadcast_to(values, x.shape, chunks=x.chunks)
+def _of_block(kind: Kind, workers: Workers, *arrays: Any) -> Posterior:
+    x, s, weights, mean, var = arrays
+    x, log_s, _ = clean(x, s, weights, LENIENT)
+    return kind(observed(x, log_s, mean, var, workers))
 
 
-def _block_answer(
-    x: Any, s: Any, weights: Any, mean: Any, var: Any, *arrays: Any, kind: Kind, field: str
-) -> Floats:
-    return np.array(_answer(block_posterior(kind, x, s, weights, mean, var, SERIAL), field, arrays))
+def _block_answer(*arrays: Any, kind: Kind, field: str) -> Floats:
+    return np.array(_answer(_of_block(kind, SERIAL, *arrays[:5]), field, arrays[5:]))
 
 
 def _block_sample(*arrays: Any, kind: Kind, seed: int, block_id: tuple[int, ...] = ()) -> Floats:
-    x, s, weights, mean, var = arrays
-    posterior = block_posterior(kind, x, s, weights, mean, var, SERIAL)
-    return np.asarray(posterior.sample(rng=np.random.default_rng([seed, *block_id])))
+    rng = np.random.default_rng([seed, *block_id])
+    return np.asarray(_of_block(kind, SERIAL, *arrays).sample(rng=rng))

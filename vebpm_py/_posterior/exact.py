@@ -81,20 +81,20 @@ class ExactPosterior(Posterior):
     array([-0.963])
     """
 
-    model: Observations
+    observations: Observations
 
-    def __init__(self, model: Observations) -> None:
-        vars(self)["model"] = model
+    def __init__(self, observations: Observations) -> None:
+        vars(self)["observations"] = observations
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.model.shape
+        return self.observations.shape
 
     def __getitem__(self, key: Any) -> "ExactPosterior":
-        return ExactPosterior(self.model[key])
+        return ExactPosterior(self.observations[key])
 
     def _integrals(self, *which: int) -> ShapeFunction:
-        return self.model.shape_function(lambda *shape: integrals(*shape, *which))
+        return self.observations.shape_function(lambda *shape: integrals(*shape, *which))
 
     @cached_property
     def log_marginal(self) -> Numbers:
@@ -105,7 +105,7 @@ class ExactPosterior(Posterior):
             _, log_lam, height = apply(joint_peak, x, log_s, mean, var, outputs=3)
             np.add(height, log_mass(log_lam, var)[0], out=out)
 
-        return frozen(self.model.map(row)[0])
+        return frozen(self.observations.map(row)[0])
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
@@ -114,7 +114,7 @@ class ExactPosterior(Posterior):
         def row(mode: Floats, log_lam: Floats, var: Floats, *out: Floats) -> None:
             exact_moments(mode, log_lam, var, *shape(log_lam, var), *out)
 
-        mean, var = self.model.map_pair(from_mode(row))
+        mean, var = self.observations.map_pair(from_mode(row))
         return frozen(mean), frozen(var)
 
     @cached_property
@@ -125,7 +125,7 @@ class ExactPosterior(Posterior):
         def row(mode: Floats, log_lam: Floats, var: Floats, out: Floats) -> None:
             np.exp(mode + log_rate(log_lam, var)[0], out=out)
 
-        return frozen(self.model.map(from_mode(row))[0])
+        return frozen(self.observations.map(from_mode(row))[0])
 
     def _at(
         self, mu: Floats, function: Callable[[Floats, Floats, Floats, Floats], Floats]
@@ -135,7 +135,7 @@ class ExactPosterior(Posterior):
         def row(mode: Floats, log_lam: Floats, var: Floats, at: Floats, out: Floats) -> None:
             out[:] = function(log_lam, var, log_mass(log_lam, var)[0], distance(at, mode))
 
-        return self.model.map(from_mode(row), mu)[0]
+        return self.observations.map(from_mode(row), mu)[0]
 
     def _logpdf(self, mu: Floats) -> Floats:
         return self._at(mu, log_density)
@@ -144,7 +144,7 @@ class ExactPosterior(Posterior):
         return self._at(mu, partial(split_mass, upper=upper))
 
     def _quantiles(self, *ps: Floats) -> list[Floats]:
-        offsets = self.model.shape_function(_quantile_offsets, *ps)
+        offsets = self.observations.shape_function(_quantile_offsets, *ps)
 
         @np.errstate(invalid="ignore")
         def row(mode: Floats, log_lam: Floats, var: Floats, *rest: Floats) -> None:
@@ -154,12 +154,14 @@ class ExactPosterior(Posterior):
                 np.add(mode, d, out=out)
 
         if len(ps) == 2:
-            return self.model.map_pair(from_mode(row), *ps, both_locations=True)
-        return self.model.map(from_mode(row), *ps, outputs=len(ps))
+            return self.observations.map_pair(from_mode(row), *ps, both_locations=True)
+        return self.observations.map(from_mode(row), *ps, outputs=len(ps))
 
     def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        mode, log_lam = (values.reshape(-1) for values in self.model.map(posterior_mode, outputs=2))
-        var = np.asarray(self.model.var)
+        mode, log_lam = (
+            values.reshape(-1) for values in self.observations.map(posterior_mode, outputs=2)
+        )
+        var = np.asarray(self.observations.var)
         var = (var if var.size == 1 else np.broadcast_to(var, self.shape)).reshape(-1)
         draws = np.empty(math.prod(shape))
         pieces = chunks(draws.size, 1 << 15)
@@ -171,7 +173,7 @@ class ExactPosterior(Posterior):
             d = until_accepted(posterior_draw, [log_lam[rows], variances], rows.size, generator)
             draws[piece] = mode[rows] + d * (variances > POINT_MASS)
 
-        self.model.workers.map(fill, list(zip(pieces, spawn(rng, len(pieces)), strict=True)))
+        self.observations.workers.map(fill, list(zip(pieces, spawn(rng, len(pieces)), strict=True)))
         return draws.reshape(shape)
 
 

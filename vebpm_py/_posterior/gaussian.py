@@ -99,27 +99,27 @@ class VariationalPosterior(GaussianPosterior):
     array([-0.9704])
     """
 
-    model: Observations
+    observations: Observations
 
-    def __init__(self, model: Observations) -> None:
-        vars(self)["model"] = model
+    def __init__(self, observations: Observations) -> None:
+        vars(self)["observations"] = observations
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.model.shape
+        return self.observations.shape
 
     def __getitem__(self, key: Any) -> "VariationalPosterior":
-        return VariationalPosterior(self.model[key])
+        return VariationalPosterior(self.observations[key])
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
-        m, v = self.model.map_pair(gaussian_moments)
+        m, v = self.observations.map_pair(gaussian_moments)
         return frozen(m), frozen(v)
 
     @cached_property
     def elbo(self) -> Numbers:
         """Each row's lower bound on log p(x), with every constant."""
-        return frozen(self.model.map(gaussian_elbo)[0])
+        return frozen(self.observations.map(gaussian_elbo)[0])
 
 
 def variational_posterior(

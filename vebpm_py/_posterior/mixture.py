@@ -130,23 +130,23 @@ class MixturePosterior(Posterior):
     array([0.])
     """
 
-    model: Observations
+    observations: Observations
     prior: MixturePrior
 
-    def __init__(self, model: Observations, prior: MixturePrior) -> None:
-        vars(self).update(model=model.with_prior(0, 0), prior=prior)
+    def __init__(self, observations: Observations, prior: MixturePrior) -> None:
+        vars(self).update(observations=observations.with_prior(0, 0), prior=prior)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.model.shape
+        return self.observations.shape
 
     def __getitem__(self, key: Any) -> "MixturePosterior":
-        return MixturePosterior(self.model[key], self.prior)
+        return MixturePosterior(self.observations[key], self.prior)
 
     def _map(self, compute: Any, *given: Floats, outputs: int = 1) -> list[Floats]:
         """Fill outputs from ``compute(components, *given)``; pass small quantities as logs."""
         tables = [
-            self.model.with_prior(*component).shape_function(
+            self.observations.with_prior(*component).shape_function(
                 lambda *shape: integrals(*shape, *_INTEGRALS)
             )
             for component in zip(self.prior.means, self.prior.variances, strict=True)
@@ -162,7 +162,7 @@ class MixturePosterior(Posterior):
             for target, result in zip(targets, found, strict=True):
                 target[:] = result
 
-        return self.model.map_by_count(row, *given, outputs=outputs)
+        return self.observations.map_by_count(row, *given, outputs=outputs)
 
     @cached_property
     def _summary(self) -> list[Numbers]:
@@ -211,5 +211,5 @@ class MixturePosterior(Posterior):
         shares = self._map(lambda parts: parts.share.cumsum(axis=0), outputs=count)
         uniform = rng.random(shape)
         chosen = sum((uniform > share for share in shares[:-1]), np.zeros(shape, int))
-        model = self.model.with_prior(self.prior.means[chosen], self.prior.variances[chosen])
-        return np.asarray(ExactPosterior(model).sample(rng=rng))
+        rows = self.observations.with_prior(self.prior.means[chosen], self.prior.variances[chosen])
+        return np.asarray(ExactPosterior(rows).sample(rng=rng))

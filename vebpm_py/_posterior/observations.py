@@ -10,10 +10,10 @@ import numpy as np
 
 from vebpm_py._common.arrays import Column, Derived, Floats, Numbers, floats, part
 from vebpm_py._common.workers import Workers
-from vebpm_py._data.checks import Policy, as_numbers, check_indexes, prior_values
+from vebpm_py._data.checks import Policy, as_numbers, clean, prior_values
 from vebpm_py._data.errors import Fault, refuse_first
-from vebpm_py._data.rows import clean
-from vebpm_py._data.vector import snapshot
+from vebpm_py._data.gate import read_counts
+from vebpm_py._data.labels import axes_of, check_columns, check_indexes
 from vebpm_py._kernels.lookup import look_up_pair, take
 from vebpm_py._kernels.q_step import posterior_mode
 from vebpm_py._model.rowwise import RowFunction, apply, rowwise, shape_of
@@ -157,11 +157,22 @@ class Observations:
         return lambda log_lam, *_: table(log_lam)
 
 
+def observed(
+    x: Numbers, log_s: Numbers, mean: Numbers, var: Numbers, workers: Workers
+) -> Observations:
+    """Return checked values, which may be plain numbers, with a copy of the counts."""
+    return Observations(
+        np.array(x, float), np.asarray(log_s), np.asarray(mean), np.asarray(var), workers
+    )
+
+
 def read_observations(
     x: Numbers, s: Numbers, mean: Numbers, var: Numbers, policy: Policy, workers: Workers
 ) -> Observations:
     """Check and copy counts, exposures and a prior that broadcast."""
-    check_indexes(x=x, s=s, mean=mean, var=var)
+    given = {"x": x, "s": s, "mean": mean, "var": var}
+    check_indexes(**{name: value for name, value in given.items() if len(axes_of(value)) == 2})
+    check_columns(None, **given)
     x, s = as_numbers("x", x), as_numbers("s", 1.0 if s is None else s)
     mean, var = prior_values("mean", mean), prior_values("var", var)
     try:
@@ -177,7 +188,7 @@ def read_observations(
             "x", np.broadcast_to(x, shape), Fault(impossible, "is impossible at mean = -inf")
         )
     if x.ndim == 1 and s.shape in (x.shape, ()):
-        counts = snapshot(x, s.reshape(-1), floats(1), policy, workers)
-        return Observations(counts.x, counts.log_s, mean, var, workers)
+        x, log_s, _ = read_counts(x, s, None, policy, workers).copied().block()
+        return Observations(x[:, 0], log_s[:, 0], mean, var, workers)
     x, log_s, _ = clean(x, s, np.ones(()), policy)
-    return Observations(x.astype(np.float64), log_s, mean, var, workers)
+    return observed(x, log_s, mean, var, workers)

@@ -1,6 +1,6 @@
 """The result of the exact fit, with the uncertainty of its prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._data.checks import MAX_VAR, check_level, prior_values
+from vebpm_py._model.likelihoods import EXACT, VARIATIONAL, Likelihood
 from vebpm_py._results import uncertainty
-from vebpm_py._results.fits import Fit, per_fit
-from vebpm_py._solve.vector import VectorProblem
+from vebpm_py._results.fits import Fit, by_name
+from vebpm_py._solve.solver import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,19 +26,24 @@ class ExactFit(Fit):
     (1.712, 18.56)
     """
 
-    exact = True
+    _likelihood = EXACT
 
     @property
     def loglik(self) -> Numbers:
         """The log-likelihood."""
-        return per_fit(self.problem, self.solution.value)
+        return self._per_column(self._solution.value)
+
+    def _by_parameter(self, values: Floats) -> list[Any]:
+        """Split values in the order of the model's names into those of mean, var and coef."""
+        return [self._per_column(part) for part in (values[:, 0], values[:, -1], values[:, 1:-1])]
 
     @cached_property
     def standard_error(self) -> uncertainty.StandardErrors:
         """Standard errors of `mean`, `var` and `coef`; NaN where one does not apply."""
-        errors = uncertainty.standard_errors(self.solution, np.isnan(self.held[0]))
-        parts = errors[:, 0], errors[:, -1], errors[:, 1:-1]
-        return uncertainty.StandardErrors(*(per_fit(self.problem, part) for part in parts))
+        model, solution = self._model, self._solution
+        errors = (np.sqrt(solution.variances) * model.units)[:, model.places]
+        errors[~np.isfinite(model.estimates(solution.theta))] = np.nan
+        return uncertainty.StandardErrors(*self._by_parameter(errors))
 
     def confidence_interval(self, level: float = 0.95) -> uncertainty.ConfidenceIntervals:
         """Return profile-likelihood intervals of `mean`, `var` and `coef`.
@@ -46,39 +52,37 @@ class ExactFit(Fit):
         parameter, and a fit that did not converge, get NaN.
         """
         check_level(level)
-        ends = uncertainty.profile_intervals(self.problem, self.solution, self.held, level)
-        parts = ends[:, 0], ends[:, -1], ends[:, 1:-1]
-        mean, var, coef = (per_fit(self.problem, part) for part in parts)
+        ends = self._solver.intervals(self._model, self._solution, uncertainty.z_score(level))
+        mean, var, coef = self._by_parameter(ends)
         if len(self.shape) == 1:
             mean, var = tuple(mean.tolist()), tuple(var.tolist())
         return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names)
 
     def overdispersion_test(self) -> uncertainty.OverdispersionTest:
         """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""
-        if not np.isnan(self.held[0, -1]):
+        if "var" in self._model.held:
             raise ValueError("var was held fixed, so there is no estimate of it to test")
-        poisson = self._at_var(True, 0.0)
-        found = uncertainty.overdispersion(self.solution.value, poisson, self.solution.theta[:, -1])
-        return uncertainty.OverdispersionTest(*(per_fit(self.problem, part) for part in found))
+        gain = self._solution.value - self._maximum(EXACT, var=0.0).value
+        found = uncertainty.overdispersion(np.where(self._solution.theta[:, -1] > 0, gain, 0))
+        return uncertainty.OverdispersionTest(*map(self._per_column, found))
 
     def profile(self, var: Numbers = None) -> uncertainty.Profile:
         """Return the profile log-likelihood and ELBO at these variances, or around the estimate."""
-        if not isinstance(self.problem, VectorProblem):
+        if len(self.shape) == 2:
             raise TypeError("a matrix has a profile for each column; use fit.column(j).profile()")
-        var = self._profile_grid(self.problem) if var is None else var
-        grid = np.atleast_1d(prior_values("var", var))
-        loglik = np.concatenate([self._at_var(True, value) for value in grid])
-        if self.problem.tails.rows:
-            return uncertainty.Profile(grid, loglik, np.full(grid.size, np.nan))
-        return uncertainty.Profile(
-            grid, loglik, np.concatenate([self._at_var(False, value) for value in grid])
-        )
+        grid = np.atleast_1d(prior_values("var", self._profile_grid() if var is None else var))
+        loglik, elbo = np.full((2, grid.size), np.nan)
+        for k, value in enumerate(grid):
+            (loglik[k],) = self._maximum(EXACT, var=value).value
+            if not self._model.ranges:
+                (elbo[k],) = self._maximum(VARIATIONAL, var=value).value
+        return uncertainty.Profile(grid, loglik, elbo)
 
-    def _profile_grid(self, problem: VectorProblem) -> Floats:
+    def _profile_grid(self) -> Floats:
         """Span three standard errors around both fits' variances, and include those."""
         peaks = [self.prior.var]
-        if not problem.tails.rows:
-            peaks.append(problem.solve(False, self.held).theta[0, -1])
+        if not self._model.ranges:
+            peaks.append(self._maximum(VARIATIONAL).theta[0, -1])
         reach = 3 * self.standard_error.var
         if not reach > 0:
             upper = np.nan_to_num(self.confidence_interval().var[1], posinf=0)
@@ -87,21 +91,16 @@ class ExactFit(Fit):
         low, high = max(min(peaks) - reach, min(peaks) / 3), min(max(peaks) + reach, MAX_VAR)
         return np.union1d(np.linspace(low, high, 31), peaks)
 
-    def _at_var(self, exact: bool, var: float) -> Floats:
-        held = self.held.copy()
-        held[:, -1] = var
-        return self.problem.solve(exact, held).value
+    def _maximum(self, likelihood: Likelihood, **held: float) -> Solution:
+        return self._solver.maximise(replace(self._model, likelihood=likelihood).holding(**held))
 
     def unseen(self, level: float = 0.95) -> uncertainty.Unseen:
         """Estimate how many units, such as species, a zero-truncated sample missed."""
         check_level(level)
-        if not (isinstance(self.problem, VectorProblem) and self.problem.tails.zero_truncated):
+        if not (self._model.ranges and self._model.ranges.zero_truncated):
             raise ValueError("unseen units exist only in a fit with zero_truncated=True")
-        return uncertainty.unseen_units(self.problem, self.solution, np.isnan(self.held[0]), level)
+        return uncertainty.unseen_units(self._model, self._solver, self._solution, level)
 
     def _errors(self) -> dict[str, Any]:
         errors = self.standard_error
-        by_name = {
-            f"se_coef_{name}": errors.coef[..., j][()] for j, name in enumerate(self.coef_names)
-        }
-        return {"se_mean": errors.mean, "se_var": errors.var, **by_name}
+        return by_name("se_", errors.mean, errors.var, errors.coef, self.coef_names)

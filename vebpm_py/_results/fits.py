@@ -1,29 +1,33 @@
-"""The results of fitting a normal prior."""
+"""What every fit returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable
-from vebpm_py._data.checks import Policy
+from vebpm_py._common.workers import Workers
+from vebpm_py._data.checks import Policy, as_numbers
 from vebpm_py._data.design import read_design
+from vebpm_py._data.labels import check_columns, check_indexes
+from vebpm_py._model.likelihoods import VARIATIONAL, Likelihood
+from vebpm_py._model.model import Model
 from vebpm_py._model.priors import Prior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.distribution import PoissonLogNormal
-from vebpm_py._posterior.exact import exact_posterior
-from vebpm_py._posterior.gaussian import variational_posterior
+from vebpm_py._posterior.fitted import KINDS, posterior_of
+from vebpm_py._posterior.observations import Observations, read_observations
 from vebpm_py._results.printing import describe_columns, describe_vector
 from vebpm_py._results.status import BY_CODE, Status, has_converged
-from vebpm_py._solve.columns import ColumnsProblem, Problem
-from vebpm_py._solve.solution import Solution
+from vebpm_py._solve.solver import Solution, Solver
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Printable):
-    """What both fits return. For a matrix, each field gains a first axis, one entry per column.
+    """What every fit returns. For a matrix, each field gains a first axis, one entry per column.
 
     Attributes
     ----------
@@ -35,7 +39,7 @@ class Fit(Printable):
     status : Status
     converged : bool
     n_iter : int
-        Newton steps on all rows in the final climb. The search for its start is not counted.
+        Newton steps on all rows in the final ascent. The search for its start is not counted.
     trace : ndarray
         The objective before the first step and after each; padded with NaN for a matrix.
 
@@ -47,113 +51,138 @@ class Fit(Printable):
     """
 
     prior: Prior
-    posterior: Posterior
     coef: Floats
     status: Any
     converged: Numbers
     n_iter: Numbers
     trace: Floats
-    # What follow-up work needs to solve the problem again. These are not a stable interface.
-    problem: Problem = field(kw_only=True)
-    solution: Solution = field(kw_only=True)
-    held: Floats = field(kw_only=True)
+    _model: Model = field(kw_only=True)
+    _solver: Solver = field(kw_only=True)
+    _solution: Solution = field(kw_only=True)
 
-    exact: ClassVar[bool]
-
-    @classmethod
-    def solve(cls, problem: Problem, held: Floats, start: Floats | None = None) -> Self:
-        """Maximise this kind of fit's objective over the parameters that are NaN in `held`."""
-        return cls._report(problem, problem.solve(cls.exact, held, start), held)
+    _likelihood: ClassVar[Likelihood]
 
     @classmethod
-    def _report(cls, problem: Problem, solution: Solution, held: Floats) -> Self:
-        theta, codes, n_iter = solution.theta, solution.status, solution.n_iter
+    def _solve(cls, model: Model, solver: Solver, start: Floats | None = None) -> Self:
+        if model.likelihood != cls._likelihood:
+            model = replace(model, likelihood=cls._likelihood)
+        return cls._report(model, solver, solver.maximise(model, start))
+
+    @classmethod
+    def _report(cls, model: Model, solver: Solver, solution: Solution) -> Self:
+        found, codes, n_iter = model.estimates(solution.theta), solution.status, solution.n_iter
+        ending = BY_CODE[codes], has_converged(codes), n_iter, solution.trace[:, : n_iter.max() + 1]
         mean, var, *fields = (
-            per_fit(problem, values)
-            for values in (
-                *(theta[:, 0], theta[:, -1], theta[:, 1:-1], BY_CODE[codes], has_converged(codes)),
-                *(n_iter, solution.trace[:, : n_iter.max() + 1]),
-            )
+            _shaped(solver.data.shape, values)
+            for values in (found[:, 0], found[:, -1], found[:, 1:-1], *ending)
         )
-        posterior = problem.posterior(cls.exact, solution)
-        return cls(
-            Prior(mean, var), posterior, *fields, problem=problem, solution=solution, held=held
-        )
+        return cls(Prior(mean, var), *fields, _model=model, _solver=solver, _solution=solution)
+
+    def _per_column(self, values: Any) -> Any:
+        return _shaped(self.shape, values)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The distribution of mu in each row."""
+        return posterior_of(self._solver.data, self._model, self._solution.theta)
+
+    @property
+    def method(self) -> str:
+        """How the rows' likelihoods were computed: "exact" or "variational"."""
+        return self._model.likelihood.method
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of x."""
-        return self.problem.shape
+        return self._solver.data.shape
 
     @property
     def coef_names(self) -> tuple[str, ...]:
         """The names of the covariates; a category gives ``name[level]`` for each later level."""
-        return self.problem.coding.names
+        return self._model.names[1:-1]
 
     @property
     def column_names(self) -> list[Any]:
         """The names of a matrix's columns, or their positions."""
-        problem = self.problem
-        if not isinstance(problem, ColumnsProblem):
-            return [0]
-        return list(range(self.shape[1]) if problem.labels is None else problem.labels)
+        names = self._solver.data.names
+        return list(range(len(self._solution.theta)) if names is None else names)
 
     def with_column_names(self, names: Sequence[Any]) -> Self:
         """Return the fit of a matrix with its columns named."""
-        if not isinstance(self.problem, ColumnsProblem) or len(names) != self.shape[1]:
+        if (len(names),) != self.shape[1:]:
             raise ValueError(f"{len(names)} names do not match the columns of shape {self.shape}")
-        return replace(self, problem=replace(self.problem, labels=list(names)))
+        data = replace(self._solver.data, names=list(names))
+        return replace(self, _solver=replace(self._solver, data=data))
 
     def column(self, j: int | str) -> Self:
         """Return the fit of one column of a matrix, by position or name, as that of a vector."""
-        if not isinstance(self.problem, ColumnsProblem):
+        if len(self.shape) == 1:
             raise TypeError("this is the fit of a vector, which has no columns")
         if isinstance(j, str) and self.column_names.count(j) != 1:
             raise ValueError(f"{self.column_names.count(j)} columns are called {j!r}")
         j = self.column_names.index(j) if isinstance(j, str) else range(self.shape[1])[j]
-        held = np.broadcast_to(self.held, self.solution.theta.shape)[j : j + 1]
-        return self._report(self.problem.column(j), self.solution[j : j + 1], held)
+        held = {name: values[j] for name, values in self._model.held.items() if values.ndim}
+        solver = replace(self._solver, data=self._solver.data.column(j))
+        return self._report(self._model.holding(**held), solver, self._solution[j : j + 1])
 
     def predictive(self, s: Numbers = 1, *, covariates: Numbers = None) -> PoissonLogNormal:
-        """Return the distribution of the counts of new rows, under the fitted prior."""
-        mean, s = self._new_rows(s, covariates)
-        return PoissonLogNormal(mean, self.prior.var, s)
+        """Return the distribution of the counts of new rows, under the fitted prior.
+
+        Parameters
+        ----------
+        s : array_like
+            Their exposures.
+        covariates : array_like or data frame, optional
+            Theirs, if the fit has any.
+        """
+        rows = self._new_rows(0, s, covariates, Policy(has_options=False), Workers())
+        return PoissonLogNormal._mixed(self._components(rows))
 
     def posterior_for(
-        self, x: Numbers, s: Numbers = 1, *, covariates: Numbers = None, **options: Any
+        self,
+        x: Numbers,
+        s: Numbers = 1,
+        *,
+        covariates: Numbers = None,
+        nan_policy: str = "raise",
+        allow_fractional: bool = False,
+        threads: int | None = None,
     ) -> Posterior:
-        """Return the posterior of new rows under the fitted prior; options as `exact_posterior`."""
-        mean, s = self._new_rows(s, covariates)
-        build = exact_posterior if self.exact else variational_posterior
-        return build(x, s, mean=mean, var=self.prior.var, **options)
+        """Return the posterior of new rows under the fitted prior; arguments as for the fit."""
+        policy = Policy(nan_policy, allow_fractional)
+        return self._posterior(self._new_rows(x, s, covariates, policy, Workers(threads)))
 
-    def _new_rows(self, s: Numbers, covariates: Numbers) -> tuple[Numbers, Numbers]:
+    def _posterior(self, rows: Observations) -> Posterior:
+        return KINDS[self.method](rows)
+
+    def _components(self, rows: Observations) -> list[tuple[float, Observations]]:
+        return [(1.0, rows)]
+
+    def _new_rows(
+        self, x: Numbers, s: Numbers, covariates: Numbers, policy: Policy, workers: Workers
+    ) -> Observations:
         if (covariates is None) == bool(self.coef_names):
             expected = f"the covariates {self.coef_names}" if self.coef_names else "no covariates"
             raise ValueError(f"this fit has {expected}, and covariates= of new rows must match")
-        if np.isnan(self.prior.mean).any():
-            raise ValueError("some columns have no estimate; use fit.column(j) for the others")
-        if len(self.shape) == 2 and np.ndim(s) == 1:
-            s = np.asarray(s)[:, None]
-        if covariates is None:
-            return self.prior.mean, s
-        design = read_design(covariates, None, Policy(), self.problem.coding)
-        return self.prior.mean + design.values @ self.coef.T, s
+        check_indexes(x=x, s=s, covariates=covariates)
+        if is_matrix := len(self.shape) == 2:
+            check_columns(self._solver.data.names, x=x, s=s if np.shape(s)[1:] > (1,) else None)
+        s, mean = as_numbers("s", 1 if s is None else s), self.prior.mean
+        s = s[:, None] if is_matrix and s.ndim == 1 else s
+        if covariates is not None:
+            design = read_design(covariates, None, policy, workers, self._model.design)
+            mean = self._model.prior_means(self._solution.theta, slice(None), design)
+            mean, complete = (v if is_matrix else v[:, 0] for v in (mean, design.counted[:, None]))
+            s = s if complete.all() else np.where(complete, s, np.nan)
+        return read_observations(as_numbers("x", x), s, mean, self.prior.var, policy, workers)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates by name: numbers for a vector, arrays for a matrix."""
-        coefficients = {
-            f"coef_{name}": self.coef[..., j][()] for j, name in enumerate(self.coef_names)
-        }
-        objective = {"loglik" if self.exact else "elbo": per_fit(self.problem, self.solution.value)}
-        ending = {"status": self.status, "converged": self.converged, "n_iter": self.n_iter}
         return {
-            "mean": self.prior.mean,
-            "var": self.prior.var,
-            **coefficients,
+            **by_name("", self.prior.mean, self.prior.var, self.coef, self.coef_names),
             **self._errors(),
-            **objective,
-            **ending,
+            self._likelihood.objective: self._per_column(self._solution.value),
+            **{name: getattr(self, name) for name in ("status", "converged", "n_iter")},
         }
 
     def _errors(self) -> dict[str, Any]:
@@ -163,22 +192,27 @@ class Fit(Printable):
         """Return `to_dict` as a pandas data frame, with a row for each column of x."""
         import pandas as pd
 
-        frame = pd.DataFrame(self.to_dict(), index=self.column_names)
+        fields = self.to_dict()
+        frame = pd.DataFrame(fields if len(self.shape) == 2 else [fields], index=self.column_names)
         frame["status"] = pd.Categorical(list(map(str, frame["status"])), list(map(str, Status)))
         return frame
 
     def __repr__(self) -> str:
-        kind = "Exact" if self.exact else "Variational"
         if len(self.shape) == 2:
-            return describe_columns(kind, self.shape, self.column_names, self.to_dict())
-        return describe_vector(
-            kind, self.shape[0], self.coef_names, ~np.isnan(self.held[0]), self.to_dict()
-        )
+            return describe_columns(
+                self.method.title(), self.shape, self.column_names, self.to_dict()
+            )
+        return describe_vector(self._model, self.shape[0], self.to_dict())
 
 
-def per_fit(problem: Problem, values: Any) -> Any:
+def by_name(prefix: str, mean: Any, var: Any, coef: Floats, names: Sequence[str]) -> dict[str, Any]:
+    coefficients = {f"{prefix}coef_{name}": coef[..., j][()] for j, name in enumerate(names)}
+    return {f"{prefix}mean": mean, f"{prefix}var": var, **coefficients}
+
+
+def _shaped(shape: tuple[int, ...], values: Any) -> Any:
     """Drop the axis of columns from the results of a vector."""
-    if isinstance(problem, ColumnsProblem):
+    if len(shape) == 2:
         return frozen(values)
     return frozen(values[0]) if values.ndim > 1 else values.item()
 
@@ -198,9 +232,9 @@ class VariationalFit(Fit):
       elbo -18.3640
     """
 
-    exact = False
+    _likelihood = VARIATIONAL
 
     @property
     def elbo(self) -> Numbers:
         """The lower bound on the log-likelihood, with every constant."""
-        return per_fit(self.problem, self.solution.value)
+        return self._per_column(self._solution.value)

@@ -1,34 +1,39 @@
 """A fit's estimates, as `Fit.to_dict` names them, in a short table."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
-from vebpm_py._common.arrays import Booleans
 from vebpm_py._common.display import number, table
+from vebpm_py._model.model import Model
 from vebpm_py._results.status import MEANING, Status
 
 _SHOWN = 5
 
 
-def describe_vector(
-    kind: str, size: int, covariates: Sequence[str], held: Booleans, fields: dict[str, Any]
-) -> str:
+def describe_vector(model: Model, size: int, fields: dict[str, Any]) -> str:
+    covariates, objective = model.names[1:-1], model.likelihood.objective
     keys, status = ["mean", *(f"coef_{name}" for name in covariates), "var"], fields["status"]
     columns: list[list[Any]] = [
         ["", "mean", *covariates, "var"],
         ["estimate", *map(fields.get, keys)],
     ]
-    objective = "loglik" if "loglik" in fields else "elbo"
     if "se_mean" in fields:
         columns.append(["std. error", *(fields[f"se_{key}"] for key in keys)])
         if covariates:
             columns.append(
-                ["z", "", *(f"{fields[key] / fields[f'se_{key}']:.2f}" for key in keys[1:-1]), ""]
+                [
+                    "z",
+                    "",
+                    *(
+                        f"{fields[key] / fields[f'se_{key}']:.2f}".replace("nan", "n/a")
+                        for key in keys[1:-1]
+                    ),
+                    "",
+                ]
             )
-    columns.append(["", *("held" if fixed else "" for fixed in held)])
+    columns.append(["", *("held" * (key in model.held) for key in keys)])
     lines = [
-        f"{kind} fit of {size:,} rows: {status}",
+        f"{model.likelihood.method.title()} fit of {size:,} rows: {status}",
         table(list(zip(*columns, strict=True))),
         f"  {objective} {number(fields[objective])}",
     ]

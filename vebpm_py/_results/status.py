@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._common.arrays import Booleans, Integers
-from vebpm_py._kernels import ascent
+from vebpm_py._solve import coordinate_ascent as ascent
 
 
 class Status(StrEnum):
@@ -40,27 +40,27 @@ class FitWarning(UserWarning):
     """
 
 
-_CODES = {status: getattr(ascent, status.name) for status in Status}
-BY_CODE: Any = np.array(sorted(Status, key=_CODES.__getitem__), dtype=object)
+BY_CODE: Any = np.array(list(Status), dtype=object)
 """The status that each code of the ascent stands for."""
 
 MEANING = {
     Status.BOUNDARY: "the counts vary no more than Poisson counts do, so var is 0",
     Status.NO_COUNTS: "every count is 0, so the mean is -inf and every rate is 0",
-    Status.UNBOUNDED: "the likelihood has no finite maximum (as when a category has only zeros), "
-    "so the prior is not an estimate",
+    Status.UNBOUNDED: "the likelihood has no finite maximum (as when a covariate singles out "
+    "zeros), so the prior is not an estimate",
     Status.MAX_ITER: "the fit stopped before it converged; a higher max_iter may help",
 }
 
 
 def has_converged(codes: Integers) -> Booleans:
-    return (codes == ascent.CONVERGED) | (codes == ascent.BOUNDARY)  # type: ignore[no-any-return]
+    return codes <= ascent.BOUNDARY
 
 
-def warn_of(codes: Integers, columns: bool, stacklevel: int) -> None:
-    """Warn once for each way in which fits failed."""
-    for code, count in enumerate(np.bincount(codes).tolist()):
-        if count and BY_CODE[code] not in (Status.CONVERGED, Status.BOUNDARY):
-            where = f" in {count:,} of {codes.size:,} columns" if columns else ""
-            message = f"status {BY_CODE[code]}{where}: {MEANING[BY_CODE[code]]}"
+def warn_of(status: Any, stacklevel: int) -> None:
+    """Warn once for each way in which a fit, or the columns of one, failed."""
+    every = [status] if isinstance(status, Status) else status.tolist()
+    for failure in (Status.NO_COUNTS, Status.UNBOUNDED, Status.MAX_ITER):
+        if count := every.count(failure):
+            where = "" if status is failure else f" in {count:,} of {len(every):,} columns"
+            message = f"status {failure}{where}: {MEANING[failure]}"
             warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)

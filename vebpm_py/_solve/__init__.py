@@ -1,1 +1,1 @@
-"""Estimating the prior: from compressed rows, through the ascent, to a result."""
+"""Maximising a model's objective. The algorithm is in `coordinate_ascent`."""

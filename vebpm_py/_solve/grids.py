@@ -9,14 +9,13 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, frozen
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.rows import Rows
-from vebpm_py._model.marginal import marginal_terms
+from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._model.priors import MixturePrior
 from vebpm_py._solve.simplex import best_weights
-from vebpm_py._solve.solution import Effort
 
 MAX_DISTINCT_ROWS = 2_000_000
 
-_MOST_COMPONENTS = 120
+_MOST_COMPONENTS, _MOST_STEPS = 123, 10_000
 _DEPTH = 5.0  # How far below every raw log rate the zeros may put mass.
 _FLOOR_COST = 0.5  # Nats that the grid may give up to start higher: one standard error.
 
@@ -42,7 +41,8 @@ class Grids:
     rows: Rows
     mean: float
     var: float
-    effort: Effort
+    tol: float
+    max_iter: int
     workers: Workers
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Grids:
         rows, terms = self.rows, np.empty((count, means.size, len(self.rows)))
 
         def fill(k: int) -> None:
-            terms[:, k] = marginal_terms(rows.x, means[k] + rows.log_s, variances[k])[:count]
+            terms[:, k] = EXACT.terms(rows.x, means[k] + rows.log_s, variances[k])[:count]
 
         self.workers.map(fill, range(means.size))
         likelihood, top = terms[0], terms[0].max(axis=0)
@@ -78,9 +78,7 @@ class Grids:
         return terms, float(np.sum(rows.weight * top))
 
     def _weigh(self, terms: Floats, scale: float, means: Floats, variances: Floats) -> Weighed:
-        found = best_weights(
-            terms[0], self.rows.weight, self.effort.tolerance(), self.effort.max_iter
-        )
+        found = best_weights(terms[0], self.rows.weight, self.tol, self.max_iter)
         used, centre, slope = found.values > 0, found.values @ means, 0.0
         if len(terms) > 1:
             centre, slope = means[0], np.einsum("k,kr,kr,r->", found.values, *terms, found.pull)
@@ -88,13 +86,26 @@ class Grids:
         prior = MixturePrior(*components, centre=float(centre))  # type: ignore[misc]
         return Weighed(prior, found.gap, np.array(found.trace) + scale, float(slope))
 
+    def _lattice(self, low: float, high: float, spacing: float) -> Floats:
+        """Return even steps from low to high. If they are many, keep those near some rate."""
+        grid = np.arange(low - spacing, high + 1.5 * spacing, spacing)
+        if grid.size <= _MOST_COMPONENTS:
+            return grid
+        reach = spacing + 3 / np.sqrt(self._seen.x)
+        opened, closed = (
+            np.bincount(np.searchsorted(grid, ends), minlength=grid.size + 1).cumsum()[:-1]
+            for ends in (self._rates - reach, self._rates + reach)
+        )
+        return grid.compress((opened > closed) | (grid < self._rates.min()))
+
     def nonparametric(self) -> Weighed:
         """Lay narrow normals along the range of the rates."""
         least, high = min(self._rates.min(), self.mean), max(self._rates.max(), self.mean)
         low = least - _DEPTH * (self.rows.x == 0).any()
         finest = min(0.2, 0.5 / np.sqrt(self._quantile(self._seen.x, 0.9)))
-        spacing = max(finest, (high - low) / _MOST_COMPONENTS)
-        grid = np.arange(low - spacing, high + 1.5 * spacing, spacing)
+        spacing = max(finest, (high - low) / _MOST_STEPS)
+        while (grid := self._lattice(low, high, spacing)).size > _MOST_COMPONENTS:
+            spacing *= 1.1
         means = np.append(grid, self.mean)
         variances = np.append(np.full(grid.size, (spacing / 2) ** 2), self.var)
         terms, scale = self._terms(means, variances, 1)

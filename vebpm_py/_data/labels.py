@@ -1,0 +1,48 @@
+"""Arguments are matched by position, so labels that say otherwise are refused."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vebpm_py._data.checks import is_instance
+from vebpm_py._data.errors import plain
+
+
+def axes_of(value: Any) -> list[Any]:
+    """Return the labels along each axis of a pandas or polars object; None where it has none."""
+    if is_instance(value, "pandas", "Series") or is_instance(value, "pandas", "DataFrame"):
+        return list(value.axes)
+    return [None, value.columns] if is_instance(value, "polars", "DataFrame") else []
+
+
+def check_labels(kind: str, labelled: Mapping[str, Any]) -> None:
+    """Refuse labels of one length that differ. Other lengths are left for the check of shapes."""
+    firsts: dict[int, tuple[str, Any]] = {}
+    for name, labels in labelled.items():
+        if labels is None:
+            continue
+        first_name, first = firsts.setdefault(len(labels), (name, labels))
+        if labels is first or (hasattr(labels, "equals") and labels.equals(first)):
+            continue
+        for at, pair in enumerate(zip(first, labels, strict=True)):
+            expected, label = map(plain, pair)
+            if repr(label) != repr(expected) and (label == expected) is not True:
+                raise ValueError(
+                    f"the {kind} of {first_name} and {name} differ, first at position {at}: "
+                    f"{expected!r} against {label!r}; put them in one order, or pass plain arrays"
+                )
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Refuse pandas objects, alone or in a dict, whose rows carry different labels."""
+    indexes = {}
+    for name, value in arguments.items():
+        for key, column in value.items() if isinstance(value, Mapping) else [(None, value)]:
+            if axes := axes_of(column):
+                indexes[name if key is None else f"{name}[{key!r}]"] = axes[0]
+    check_labels("indexes", indexes)
+
+
+def check_columns(names: Any, **arguments: Any) -> None:
+    """Refuse arguments whose last axis is labelled otherwise than the columns of a matrix."""
+    lasts = {name: axes[-1] for name, value in arguments.items() if (axes := axes_of(value))}
+    check_labels("labels", {"the matrix's columns": names, **lasts})

@@ -1,0 +1,149 @@
+"""The row likelihoods, as kernels of one signature that fill each row's `q_step.Terms`.
+
+Tables stand in for rows wherever they are less work. A piece is one unit wide and interpolates
+at Chebyshev nodes, to about 1e-13.
+"""
+
+import math
+
+import numpy as np
+
+from vebpm_py._kernels.calls import call
+from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, helper, inlined, kernel, merged
+from vebpm_py._kernels.lanes import (
+    WIDTH,
+    any_of,
+    floor,
+    gather,
+    load,
+    polynomials,
+    spread,
+    store,
+    where,
+)
+from vebpm_py._kernels.q_step import Terms, elbo_terms
+from vebpm_py._kernels.quadrature import heat_terms, shape_series
+from vebpm_py._kernels.shape import peak
+
+# Below this variance the ELBO equals log p(x) to 1e-10, and its derivatives are the sharper.
+_GAUSSIAN_VAR = 1e-8
+_NODES = 12
+_PLACES = np.polynomial.chebyshev.chebpts1(_NODES) / 2
+_TO_POWERS = np.ascontiguousarray(np.linalg.inv(np.vander(_PLACES, increasing=True)).T)
+_COUNTS, _CELLS, _LOWEST_ETA = 64, 64, -48
+_ALONE, _UNCOUNTED = _COUNTS * _CELLS, _COUNTS * _CELLS + 1
+
+
+@merged
+def room_for_terms(rows: int) -> OutMatrix:
+    """Return six rows, each long enough to be stored in whole lanes."""
+    return np.empty((6, rows + WIDTH))
+
+
+@inlined
+def _store_terms(out: OutMatrix, i: int, terms: Terms) -> None:
+    for k in range(6):
+        store(out, k * out.shape[1] + i, terms[k])
+
+
+@helper
+def _interpolate(values: OutMatrix, pieces: int) -> OutVector:
+    """Return coefficients by piece, power and curve, from six curves' values at the nodes."""
+    table, powers = np.empty(max(pieces, 1) * _NODES * 6), np.empty(_NODES)
+    for at in range(0, pieces * _NODES, _NODES):
+        for curve in range(6):
+            base = values[curve, at]  # Taken out, so that rounding scales with the variation.
+            for power in range(_NODES):
+                powers[power] = 0.0 if power else base
+            for node in range(1, _NODES):
+                change = values[curve, at + node] - base
+                for power in range(_NODES):
+                    powers[power] += _TO_POWERS[node, power] * change
+            for power in range(_NODES):
+                table[(at + power) * 6 + curve] = powers[power]
+    return table
+
+
+@kernel
+def variational_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
+    """Fill the terms of the ELBO, at the best q."""
+    for i in range(0, eta.size, WIDTH):
+        _store_terms(out, i, elbo_terms(load(x, i), load(eta, i), spread(var)))
+
+
+@kernel
+def exact_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
+    """Fill the terms of log p(x). The posterior's shape depends on lam alone, and is tabulated."""
+    stride, prior_var = out.shape[1], spread(var)
+    for i in range(0, eta.size, WIDTH):
+        if var <= _GAUSSIAN_VAR:
+            _store_terms(out, i, elbo_terms(load(x, i), load(eta, i), prior_var))
+        else:
+            log_lam, gap, height = peak(load(x, i), load(eta, i), prior_var)
+            _store_terms(out, i, (log_lam, gap, height, gap, gap, gap))
+    if var <= _GAUSSIAN_VAR:
+        return
+    low, high = 100.0, -100.0
+    for i in range(eta.size):
+        if abs(out[0, i]) < 100:
+            low, high = min(low, out[0, i]), max(high, out[0, i])
+    pieces = int(high - low) + 1
+    pieces *= 0 < 1.5 * _NODES * pieces < eta.size
+    nodes = room_for_terms(pieces * _NODES)
+    for i in range(pieces * _NODES):
+        nodes[0, i] = low + i // _NODES + 0.5 + _PLACES[i % _NODES]
+    for i in range(0, pieces * _NODES, WIDTH):
+        series = shape_series(load(nodes[0, : pieces * _NODES], i), prior_var)
+        _store_terms(nodes, i, (*series, prior_var))
+    table = _interpolate(nodes, pieces)
+    for i in range(0, eta.size, WIDTH):
+        log_lam, gap, height = load(out, i), load(out, stride + i), load(out, 2 * stride + i)
+        position = log_lam - low
+        inside = (position >= 0.0) & (position < pieces)
+        if any_of(~inside):
+            log_mass, slope, second, third, fourth = shape_series(log_lam, prior_var)
+        else:
+            piece = floor(position)
+            log_mass, slope, second, third, fourth, _ = polynomials(
+                table, piece * (6 * _NODES), position - piece - 0.5, 6, _NODES, 6
+            )
+        _store_terms(out, i, heat_terms(height + log_mass, gap + slope, second, third, fourth))
+
+
+@kernel
+def terms_by_count(likelihood: int, x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
+    """Fill a likelihood's terms, with a piece for each count and unit of eta that many rows share.
+
+    Rows whose eta is -inf or NaN are left unfilled.
+    """
+    size = eta.size
+    keys, asked = np.empty(size), np.empty((3, size))
+    for i in range(0, size, WIDTH):
+        count, cell = load(x, i), floor(load(eta, i)) - _LOWEST_ETA
+        fits = (count < _COUNTS) & (count == floor(count)) & (cell >= 0.0) & (cell < _CELLS)
+        store(
+            keys, i, where(fits, count * _CELLS + cell, where(cell > -math.inf, _ALONE, _UNCOUNTED))
+        )
+    tally, starts, used = np.zeros(_UNCOUNTED + 1, np.int32), np.zeros(_UNCOUNTED + 1), 0
+    for i in range(size):
+        key = np.uint32(keys[i])
+        tally[key] += 1
+        if tally[key] == _NODES and key < _ALONE:
+            starts[key] = 6 * used
+            for node in range(_NODES):
+                asked[0, used], asked[1, used] = x[i], np.floor(eta[i]) + 0.5 + _PLACES[node]
+                used += 1
+    nodes, tally[_ALONE], tally[_UNCOUNTED] = used, 0, _NODES
+    for i in range(size):
+        if tally[np.uint32(keys[i])] < _NODES:
+            asked[0, used], asked[1, used], asked[2, used] = x[i], eta[i], i
+            used += 1
+    answers = room_for_terms(used)
+    call(likelihood, (asked[0, :used], asked[1, :used], var, answers))
+    table = _interpolate(answers, nodes // _NODES)
+    for i in range(0, size if nodes else 0, WIDTH):
+        start, at = gather(starts, load(keys, i)), load(eta, i)
+        _store_terms(out, i, polynomials(table, start, at - floor(at) - 0.5, 6, _NODES, 6))
+    for k in range(6):
+        for i in range(nodes, used):
+            out[k, np.uint32(asked[2, i])] = answers[k, i]

@@ -1,0 +1,139 @@
+"""The model as a value: x ~ Poisson(s exp(mu)), mu ~ N(mean + effects + numbers . coef, var)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
+from vebpm_py._data.checks import MAX_VAR
+from vebpm_py._data.design import Design
+from vebpm_py._data.ranges import Ranges
+from vebpm_py._kernels.sweep import predict
+from vebpm_py._model.likelihoods import Likelihood
+
+_NO_SCALING = np.empty((2, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What every column is fitted to.
+
+    Users see *estimates*, in the order of `names`. The solver moves *theta*, in which numbers are
+    centred and scaled, and each level of an effect has a value of its own. Both have a row for
+    each column.
+    """
+
+    likelihood: Likelihood
+    design: Design
+    ranges: Ranges | None = None
+    """The rows whose likelihood is that of a range of counts."""
+    held: Mapping[str, Floats] = field(default_factory=dict)
+    """The values of `mean` or `var`, if they are not estimated: one, or one for each column."""
+
+    @property
+    def effects(self) -> dict[Any, range]:
+        """Where each effect's levels are in theta. A category is an effect that has no prior."""
+        return self.design.coding.effects
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "mean", *self.design.coding.coefficients, "var"
+
+    @cached_property
+    def size(self) -> int:
+        """The length of theta."""
+        return sum(map(len, self.effects.values())) + len(self.design.coding.numbers) + 2
+
+    @cached_property
+    def places(self) -> Integers:
+        """Where each of the `names` is in theta."""
+        return np.array([self.size - 2, *self.design.coding.coefficients.values(), self.size - 1])
+
+    @property
+    def var_limit(self) -> float:
+        """A truncated likelihood is a ratio of tiny probabilities, and loses its digits sooner."""
+        return 1e3 if self.ranges and self.ranges.zero_truncated else MAX_VAR
+
+    def holding(self, **values: Any) -> "Model":
+        return replace(self, held={**self.held, **{k: np.asarray(v) for k, v in values.items()}})
+
+    @cached_property
+    def scaling(self) -> Floats:
+        """Each number's centre, and 1 / its reach from there."""
+        if not self.design.coding.numbers:
+            return _NO_SCALING
+        # Centring mixes the mean with the coefficients, so a held mean rules it out.
+        centre = self.design.centre * ("mean" not in self.held)
+        reach = abs(self.design.extremes - centre).max(axis=0)
+        # A constant leaves rounding after centring, which must not be scaled up.
+        varies = reach > 1e-13 * abs(centre)
+        return np.array([centre, varies / np.where(varies, reach, 1)])
+
+    @cached_property
+    def units(self) -> Floats:
+        """What one unit of each entry of theta is in the user's terms."""
+        units = np.ones(self.size)
+        units[self.size - 2 - self.scaling.shape[1] : -2] = self.scaling[1]
+        return units
+
+    @cached_property
+    def mean_contrast(self) -> Floats:
+        """The weights that give `mean` from theta, where each first level is at 0."""
+        weights = np.zeros(self.size)
+        weights[-2 - self.scaling.shape[1] : -1] = *-self.scaling.prod(axis=0), 1
+        return weights
+
+    def blank(self, columns: slice) -> tuple[Floats, Booleans]:
+        """Return theta for some columns, with 0 for what is not held, and which that is."""
+        theta = np.zeros((columns.stop - columns.start, self.size))
+        free = np.ones(theta.shape, bool)
+        for name, values in self.held.items():
+            j = -2 if name == "mean" else -1
+            theta[:, j], free[:, j] = values[columns] if values.ndim else values, False
+        for places in self.effects.values():
+            free[:, [places[0], places[-1]]] = False
+        return theta, free
+
+    @np.errstate(invalid="ignore")
+    def estimates(self, theta: Floats) -> Floats:
+        """Return the parameters by their `names`. A level with no counts has a log rate of -inf."""
+        if not self.design:
+            return theta
+        found = (theta * self.units)[:, self.places]
+        levels = self.size - 2 - self.scaling.shape[1]
+        found[:, 0] = np.einsum("cj,j->c", theta[:, levels:], self.mean_contrast[levels:])
+        for places in self.effects.values():
+            found[:, 0] += theta[:, places[0]]
+            own = (self.places > places[0]) & (self.places <= places[-1])
+            found[:, own] -= np.where(found[:, own] == -np.inf, 0, theta[:, places[:1]])
+        return found
+
+    @np.errstate(invalid="ignore")
+    def theta(self, estimates: Floats) -> Floats:
+        """Undo `estimates`, for those that are finite."""
+        theta = np.zeros((len(estimates), self.size))
+        theta[:, self.places] = estimates
+        theta /= self.units
+        theta[:, -2] -= np.nan_to_num(theta[:, :-2], posinf=0, neginf=0) @ self.mean_contrast[:-2]
+        return theta
+
+    def prior_means(self, theta: Floats, rows: Any, new: Design | None = None) -> Floats:
+        """Return rows x columns of the linear predictor, for some rows of this design or a new one.
+
+        A level that is missing, or that the column never met, counts as the average level.
+        """
+        if not self.design:
+            return theta[None, :, -2]
+        theta, values = theta.copy(), (new or self.design).values[:, rows]
+        for places in self.effects.values():
+            levels = theta[:, places.start : places.stop]
+            shares = self.design.level_counts[places] * np.isfinite(levels)
+            total = (shares * np.nan_to_num(levels, neginf=0)).sum(axis=1, keepdims=True)
+            average = total / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+            np.copyto(levels, average, where=np.isnan(levels))
+        out = np.empty((len(theta), values.shape[1]))
+        predict(values if values.strides[1] == 8 else floats(values), self.scaling, theta, out)
+        return out.T

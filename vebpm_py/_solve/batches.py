@@ -1,0 +1,165 @@
+"""Handing the columns of the data to the compiled solver, in batches that run in parallel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats
+from vebpm_py._common.workers import Workers, chunks
+from vebpm_py._data.counts import ALL, Counts, as_rows
+from vebpm_py._data.gate import Data
+from vebpm_py._data.rows import Rows, concatenate
+from vebpm_py._data.summary import STRIDE
+from vebpm_py._kernels.jit import address
+from vebpm_py._kernels.row_terms import terms_by_count
+from vebpm_py._kernels.sweep import add_terms, sweep
+from vebpm_py._model.likelihoods import range_terms
+from vebpm_py._model.model import Model
+from vebpm_py._solve.peaks import Setup
+
+T = TypeVar("T")
+
+_TASK = 1 << 15
+"""So many rows are swept by one thread, and several shorter columns share a batch."""
+_LEAST_SAMPLE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows of neighbouring columns. With a `source`, they are only a sample of its column."""
+
+    columns: slice
+    rows: Rows
+    workers: Workers
+    source: Counts | None = None
+
+    def samples(self, model: Model) -> list["Batch"]:
+        """Return ever larger samples of the rows, none where they are few."""
+        if self.source is not None:
+            sample = replace(self, source=None)
+            return [*sample.samples(model), sample]
+        rows = self.rows
+        if len(rows) < 2 * _LEAST_SAMPLE or (model.ranges and model.ranges.zero_truncated):
+            return []
+        strides = np.clip(rows.uncompressed() / _LEAST_SAMPLE, 1, STRIDE)
+        if strides.max() < 2:
+            return []
+        pieces = [rows] if strides.size > 1 else [rows[k] for k in chunks(len(rows), 8 * _TASK)]
+        thinned = self.workers.map(lambda own: own.thinned(strides, len(model.effects)), pieces)
+        sample = replace(self, rows=thinned[0] if len(pieces) == 1 else concatenate(thinned))
+        return [*sample.samples(model), sample] if len(sample.rows) < 0.7 * len(rows) else []
+
+    def run(self, model: Model, kernel: Callable[..., None], *arguments: Any) -> None:
+        """Call a kernel whose first argument is the `Setup` of these columns under the model."""
+        theta, expansion = np.empty(model.size), blank_expansion(model)
+
+        def expand() -> None:
+            expansion[:] = self.expansion(model, theta)
+
+        alone = self.columns.stop - self.columns.start == 1
+        in_python = self.source is not None or model.ranges or (alone and len(self.rows) > _TASK)
+        objective = address(sweep), _compiled(model), id(expand) * bool(in_python), theta, expansion
+        setup: Setup = self.rows.columns, objective
+        kernel(setup, *arguments)
+
+    def expansion(self, model: Model, theta: Floats) -> Floats:
+        """Return the expansion of one column, swept on all threads or on its cluster."""
+        if self.source is not None:
+            task = partial(swept, replace(model, ranges=None), theta)
+            parts = replace(self.source, workers=self.workers).reduce(task, _add)
+        else:
+            pieces = chunks(len(self.rows), _TASK)
+            parts = self.workers.map(lambda k: swept(model, theta, self.rows[k]), pieces)
+        ranges = [
+            (rows[piece], upper[piece])
+            for rows, upper in (model.ranges.parts if model.ranges else [])
+            for piece in chunks(len(rows), _TASK)
+        ]
+        parts += self.workers.map(lambda own: _ranged(model, theta, *own), ranges)
+        return _add(parts or [blank_expansion(model)])
+
+
+def over_batches(data: Data, job: Callable[[Batch], T]) -> list[T]:
+    """Return the job's results for batches that cover the columns in order."""
+    if data.design:
+        parts = data.counts.map_columns(partial(_over_dense, data.design.values, job))
+        return [result for results in parts for result in results]
+    spans: list[tuple[slice, Rows, bool]] = []
+    for summary in data.summaries:
+        rows, first = summary.rows, spans[-1][0].stop if spans else 0
+        if not summary.sampled.any():
+            spans.append((slice(first, first + summary.sampled.size), rows, False))
+            continue
+        for j, sampled in enumerate(summary.sampled):
+            own = rows[slice(*rows.bounds[j : j + 2])]
+            spans.append((slice(first + j, first + j + 1), own, sampled))
+    counts = data.counts
+
+    def run(span: tuple[slice, Rows, bool]) -> T:
+        source = counts.column(span[0].start) if span[2] else None
+        return job(Batch(*span[:2], counts.workers.within(len(spans)), source))
+
+    return counts.workers.map(run, spans)
+
+
+def _over_dense(design: Floats, job: Callable[[Batch], T], span: slice, counts: Counts) -> list[T]:
+    height, width = counts.x.shape
+    pieces = chunks(width, max(1, _TASK // height))
+
+    def run(piece: slice) -> T:
+        rows = replace(as_rows(counts.select(ALL, piece).block()), design=design)
+        columns = slice(span.start + piece.start, span.start + piece.stop)
+        return job(Batch(columns, rows, counts.workers.within(len(pieces))))
+
+    return counts.workers.map(run, pieces)
+
+
+def blank_expansion(model: Model) -> Floats:
+    """Return the expansion of no rows; see `_kernels.sweep`."""
+    levels = len(next(iter(model.effects.values()), ()))
+    return np.zeros((model.size + 1, model.size - levels + 2))
+
+
+def hessian(expansion: Floats) -> Floats:
+    """Return an expansion's Hessian as a square matrix."""
+    upper = np.zeros((len(expansion) - 1,) * 2)
+    upper[:, 2 - expansion.shape[1] :] = expansion[:-1, 1:-1]
+    return upper + upper.T + np.diag(expansion[:-1, 0])
+
+
+def _compiled(model: Model) -> tuple[int, int, Floats]:
+    by_count = address(terms_by_count) if model.design else 0  # Other rows are compressed.
+    return address(model.likelihood.kernel), by_count, model.scaling
+
+
+def swept(model: Model, theta: Floats, rows: Rows, _: int = 0) -> Floats:
+    """Return the expansion of plain counts in one column, on this thread."""
+    out = blank_expansion(model)
+    sweep(rows.swept, _compiled(model), theta, out)
+    return out
+
+
+def _ranged(model: Model, theta: Floats, rows: Rows, upper: Floats) -> Floats:
+    eta = linear_predictor(model, theta, rows)
+    return expand_terms(model, rows, eta, range_terms(rows.x, upper, eta, theta[-1]))
+
+
+def linear_predictor(model: Model, theta: Floats, rows: Rows) -> Floats:
+    """Return eta for the rows of one column."""
+    means = model.prior_means(theta[None], ALL, replace(model.design, values=rows.design))
+    return rows.log_s + means[:, 0]
+
+
+def expand_terms(model: Model, rows: Rows, eta: Floats, terms: Floats) -> Floats:
+    """Return the expansion of rows whose likelihood has these terms."""
+    out = blank_expansion(model)
+    add_terms(rows.swept, model.scaling, eta, terms, out)
+    return out
+
+
+@np.errstate(invalid="ignore")
+def _add(parts: Sequence[Floats]) -> Floats:
+    return reduce(np.add, parts)

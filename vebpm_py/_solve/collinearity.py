@@ -1,0 +1,50 @@
+"""Refusing covariates that no counts could tell apart."""
+
+from itertools import compress
+
+import numpy as np
+
+from vebpm_py._common.arrays import Booleans, Floats, floats
+from vebpm_py._data.rows import Rows
+from vebpm_py._model.model import Model
+from vebpm_py._solve.batches import hessian, swept
+
+_SAMPLE = 4096
+_RANK_TOLERANCE = 1e-12  # Newton's equations must keep some digits.
+
+
+def refuse_collinear(model: Model) -> None:
+    """Raise if some combination of the coefficients moves no row that takes part."""
+    values, free = model.design.values, model.blank(slice(0, 1))[1][0]
+    free[-1] = False
+    # A sample nearly always shows that there is none.
+    for stride in sorted({max(1, values.shape[1] // _SAMPLE), 1}, reverse=True):
+        weight = floats(model.design.counted[::stride])
+        rows = Rows(np.zeros(weight.size), np.zeros(1), weight, floats(values[:, ::stride]))
+        # At a rate of 1 and var = 0, the Hessian is minus the design's Gram matrix.
+        expansion = swept(model, np.zeros(model.size), rows)
+        involved = _null_space(-hessian(expansion), free, len(expansion) - expansion.shape[1] + 1)
+        if involved is None:
+            return
+    assert involved is not None
+    names = ", ".join(map(repr, compress(model.names[1:], involved[model.places[1:]])))
+    raise ValueError(
+        f"covariates are collinear: {names}. Drop a column that is constant or follows from the "
+        "others; the mean is the intercept already"
+    )
+
+
+def _null_space(gram: Floats, free: Booleans, levels: int) -> Booleans | None:
+    """Return which free parameters enter a null direction. The first `levels` are orthogonal."""
+    size = np.sqrt(abs(gram.diagonal()))
+    if not size[free].all():
+        return free & (size == 0)  # type: ignore[no-any-return]
+    scale = free / (size + ~free)
+    unit = gram * scale * scale[:, None] + np.diag(~free)
+    cross = unit[:levels, levels:]
+    spectrum, directions = np.linalg.eigh(unit[levels:, levels:] - cross.T @ cross)
+    if spectrum[0] >= _RANK_TOLERANCE:
+        return None
+    null = directions[:, spectrum < _RANK_TOLERANCE]
+    share = abs(np.vstack([cross @ null, null])).max(axis=1)
+    return share > 1e-4 * share.max()  # type: ignore[no-any-return]

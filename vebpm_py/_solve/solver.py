@@ -1,0 +1,203 @@
+"""Solving a model on some data: its maximum, its value elsewhere, and its profile intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
+from vebpm_py._data.checks import MAX_MEAN, check_count
+from vebpm_py._data.gate import Data
+from vebpm_py._data.rows import concatenate
+from vebpm_py._model.model import Model
+from vebpm_py._solve.batches import Batch, over_batches
+from vebpm_py._solve.coordinate_ascent import BOUNDARY, CONVERGED, NO_COUNTS
+from vebpm_py._solve.intervals import profile_columns
+from vebpm_py._solve.peaks import search_columns
+from vebpm_py._solve.starts import start_columns
+
+_SAMPLE_TOL, _SAMPLE_STEPS = 0.05, 60  # A sample's own error is larger than this leaves.
+_SAMPLING_NATS = 30  # For each row that a sampled one stands for: over 5 standard errors.
+_RIVAL_NATS = 10.0  # A peak this far down is outside any interval.
+
+
+@dataclass(frozen=True)
+class Effort:
+    """When to stop. A `tol` of None leaves the choice to the solver."""
+
+    tol: float | None = None
+    max_iter: int = 200
+
+    def __post_init__(self) -> None:
+        check_count("max_iter", self.max_iter)
+        if self.tol is not None and not 0 < self.tol < np.inf:
+            raise ValueError(f"tol must be a positive number, got {self.tol}")
+
+    @property
+    def steps(self) -> int:
+        return min(self.max_iter, 1000)  # Newton's method never needs more; traces are stored.
+
+    def tolerance(self, batch: Batch) -> float:
+        """The last step leaves an error of its square, so a costly sweep is worth saving."""
+        rows = len(batch.rows) / (batch.columns.stop - batch.columns.start)
+        return max(float(self.tol or min(max(1e-10 * rows, 1e-7), 1e-5)), 1e-13)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An optimum for each column."""
+
+    theta: Floats
+    free: Booleans
+    scales: Floats
+    """The `resolution` and `flat` of its `Rules`, and the span of var in which peaks may lie."""
+    variances: Floats
+    """Of each entry of theta, but of `mean` in the intercept's place."""
+    trace: Floats
+    status: Integers
+    n_iter: Integers
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return tuple(vars(self)[field.name] for field in fields(self))
+
+    @property
+    def value(self) -> Floats:
+        return self.trace[np.arange(len(self.trace)), self.n_iter]
+
+    def __getitem__(self, columns: Any) -> "Solution":
+        return Solution(*(values[columns] for values in self.arrays))
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """Data, and how hard to work on it."""
+
+    data: Data
+    effort: Effort
+
+    def maximise(self, model: Model, start: Floats | None = None) -> Solution:
+        """Find each column's highest peak, ascending first from a theta if one is given."""
+        return _join(over_batches(self.data, partial(_maximise, model, self.effort, start)))
+
+    def evaluate(self, model: Model, solution: Solution) -> Floats:
+        """Return the model's objective at the theta of a solution."""
+        job = partial(_evaluate, model, solution)
+        return np.concatenate(over_batches(self.data, job))
+
+    def expansion(self, model: Model, theta: Floats) -> Floats:
+        """Return the expansion of a vector's objective."""
+        return over_batches(self.data, lambda batch: batch.expansion(model, theta))[0]
+
+    def intervals(self, model: Model, solution: Solution, z: float) -> Floats:
+        """Return columns x `Model.names` x (low, high), with NaN where there is no interval."""
+        job = partial(_intervals, model, self.effort, solution, z)
+        return np.concatenate(over_batches(self.data, job))
+
+
+def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) -> Solution:
+    """Search ever larger samples, and then all rows.
+
+    A sample only rules out the variances that it puts far below its best. Every other one is
+    searched again, in the end on all rows.
+    """
+    samples = batch.samples(model)
+    first = _started(model, (samples or [batch])[0])
+    theta, scales, status = first.theta, first.scales, first.status
+    given = np.full(theta.shape, np.nan)
+    for sample in samples:
+        found = _blank(theta.copy(), first.free, scales.copy(), status.copy(), _SAMPLE_STEPS)
+        rows = sample.rows
+        heaviest = rows.weight.max() if model.design else rows.weight[rows.large].max(initial=1)
+        limits = model.var_limit, _SAMPLE_TOL, (_SAMPLING_NATS + model.size) * heaviest
+        sample.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+        sound = (found.status <= BOUNDARY)[:, None]
+        theta = np.where(sound, found.theta, first.theta)
+        scales = np.where(sound, found.scales, first.scales)
+    if start is not None:
+        given = start[batch.columns]
+        given = np.where(first.free & np.isfinite(given), given, theta)
+    found = _blank(theta, first.free, scales, status, effort.steps)
+    limits = model.var_limit, effort.tolerance(batch), _RIVAL_NATS
+    batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+    return replace(found, trace=found.trace[:, : found.n_iter.max() + 1].copy())
+
+
+def _started(model: Model, batch: Batch) -> Solution:
+    theta, free = model.blank(batch.columns)
+    found = _blank(theta, free, np.empty((len(theta), 4)), np.empty(len(theta), np.int64), 0)
+    rows, stand_in = batch.rows, (0, 0.0)
+    if model.ranges:
+        rows = concatenate(
+            [rows, *(own for own, _ in model.ranges.parts[model.ranges.zero_truncated :])]
+        )
+    if "mean" in model.held and model.scaling.size:
+        # A number that is far from 0 then plays the intercept.
+        low, high = model.design.extremes * model.scaling[1]
+        k = int(np.argmax(low * high))
+        stand_in = (
+            k - low.size - 2,
+            float(2 / (low[k] + high[k])) if low[k] * high[k] > 0.5 else 0.0,
+        )
+    effects = np.array([0, *(places.stop for places in model.effects.values())])
+    start_columns(rows.columns, effects, stand_in, (theta, free, found.scales, found.status))
+    return found
+
+
+def _blank(theta: Floats, free: Booleans, scales: Floats, status: Integers, steps: int) -> Solution:
+    trace = np.full((len(theta), steps + 1), np.nan)
+    trace[:, 0] = 0
+    variances, n_iter = np.full(theta.shape, np.nan), np.zeros(len(theta), np.int64)
+    return Solution(theta, free, scales, variances, trace, status, n_iter)
+
+
+def _join(parts: Sequence[Solution]) -> Solution:
+    if len(parts) == 1:
+        return parts[0]
+    longest = max(part.trace.shape[1] for part in parts)
+    pad = partial(np.pad, constant_values=np.nan)
+    parts = [
+        replace(p, trace=pad(p.trace, [(0, 0), (0, longest - p.trace.shape[1])])) for p in parts
+    ]
+    return Solution(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
+
+
+def _evaluate(model: Model, solution: Solution, batch: Batch) -> Floats:
+    at = solution[batch.columns]
+    status = np.where(at.status == NO_COUNTS, NO_COUNTS, CONVERGED)
+    found = _blank(at.theta.copy(), np.zeros_like(at.free), at.scales.copy(), status, 1)
+    given, limits = np.full(at.theta.shape, np.nan), (model.var_limit, 1.0, 0.0)
+    batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+    return found.value
+
+
+def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch: Batch) -> Floats:
+    best = solution[batch.columns]
+    estimates = np.where((best.status <= BOUNDARY)[:, None], model.estimates(best.theta), np.nan)
+    ends = np.full((len(model.names), len(estimates), 2), np.nan)
+    for k, j in enumerate(model.places.tolist()):
+        name = "mean" if k == 0 else "var" if j == model.size - 1 else None
+        if name in model.held:
+            continue
+        own = model.holding(mean=0) if name == "mean" else model
+        theta, free = best.theta * (model.units / own.units), best.free.copy()
+        if name == "mean":
+            numbers = slice(model.size - 2 - model.scaling.shape[1], -1)
+            theta[:, -2] = best.theta[:, numbers] @ model.mean_contrast[numbers]
+        for places in model.effects.values():
+            if name == "mean" or j in places:
+                # The parameter is relative to the first level, so that needs a rate above 0.
+                free[:, places] = np.isfinite(theta[:, places])
+                theta[:, places[0]], free[:, [places[0], places[-1]]] = 0, False
+        theta[:, j], free[:, j] = np.nan_to_num(theta[:, j], neginf=0), False
+        # With no standard error, as at var = 0, the resolution still gives a scale.
+        reach = z * np.sqrt(best.variances[:, j])
+        reach = np.where(reach > 0, reach, best.scales[:, 0] if name == "var" else 1.0)
+        limits = model.var_limit, effort.tolerance(batch), effort.steps
+        found, guesses = (theta, free, best.scales, best.value), (floats(estimates[:, k]), reach)
+        batch.run(own, profile_columns, limits, (j, z, MAX_MEAN), found, guesses, ends[k])
+        ends[k] *= own.units[j]
+    ends[-1] = np.maximum(ends[-1], 0)
+    return ends.transpose(1, 0, 2)
