@@ -1,6 +1,7 @@
 """Fitting every gene of an AnnData object, in scanpy's manner. Needs the ``anndata`` extra."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -112,11 +113,8 @@ def _fit_genes(
     except BadValueError as error:
         if error.argument != "x" or error.value != error.value:
             raise
-        reason = (
-            "is not a raw count. If the data is log-normalised or scaled, name the layer of "
-            f"counts with layer=; {layers}"
-        )
-        raise BadValueError("x", error.position, error.value, reason) from None
+        advice = f"if the data is log-normalised, name the raw counts with layer=; {layers}"
+        raise replace(error, option="layer", advice=advice) from None
     return result.with_column_names(adata.var_names)
 
 

@@ -7,23 +7,9 @@ from typing import Any
 import polars as pl
 
 from vebpm_py._cli.layout import MISSING
-from vebpm_py._cli.request import Decimal, Spellings
 from vebpm_py._cli.table_files import ROW, Table
 
-_FLAGS = {
-    "true": 1,
-    "t": 1,
-    "yes": 1,
-    "y": 1,
-    "1": 1,
-    "1.0": 1,
-    "false": 0,
-    "f": 0,
-    "no": 0,
-    "n": 0,
-    "0": 0,
-    "0.0": 0,
-}
+_TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0"]
 # Reads as a thousand or more with one decimal mark, and as a fraction with the other.
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPING = r"[\s'’]"
@@ -36,7 +22,7 @@ def _number_pattern(decimal: str, group: str) -> str:
     return rf"^[-+]?{digits}([{decimal}]\d*)?([eE][-+]?\d+)?$"
 
 
-_NUMBERS = {Decimal.POINT: _number_pattern(".", ","), Decimal.COMMA: _number_pattern(",", ".")}
+_NUMBERS = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +30,14 @@ class Cells:
     """A table's rows of data, read column by column."""
 
     table: Table
-    decimal: Decimal | None
-    spellings: Spellings | None
+    decimal: str | None
+    spellings: str | None
     numeric: tuple[str, ...]
     """The columns in use, which together show the file's decimal mark."""
 
     def where(self, name: str, at: int) -> str:
         """Name a cell as the user would find it."""
-        value, label = (
-            self.table.column(name)[at],
-            self.table.name(name),
-        )
+        value, label = self.table.column(name)[at], self.table.name(name)
         shown = (
             "an empty cell"
             if value is None
@@ -82,7 +65,7 @@ class Cells:
         column = column.str.replace_all(r"\s+", " ").str.strip_chars()
         is_level = self.text(name).is_not_null() | (column.str.to_lowercase() == "none")
         column = column.set(~is_level.fill_null(False), None)
-        if self.spellings == Spellings.KEEP:
+        if self.spellings == "keep":
             return column
         # "al" and "AL" are one state, but "Aa" and "AA" are two genotypes.
         key = pl.first().str.to_lowercase().str.strip_chars_end(".")
@@ -95,29 +78,27 @@ class Cells:
         return merged
 
     @cached_property
-    def _mark(self) -> Decimal | None:
+    def _mark(self) -> str | None:
         """The decimal mark, if some number can be read only one way."""
         if self.decimal:
             return self.decimal
         for name in self.numeric:
             if self.table.column(name).dtype.is_float():
-                return Decimal.POINT
+                return "point"
             if self.table.column(name).dtype == pl.String:
                 point, comma = (
                     self.text(name).str.contains(pattern) for pattern in _NUMBERS.values()
                 )
                 only = [(point & ~comma).sum(), (comma & ~point).sum()]
                 if any(only):
-                    return Decimal.POINT if only[0] >= only[1] else Decimal.COMMA
+                    return "point" if only[0] >= only[1] else "comma"
         return None
 
     def _parsed(self, name: str) -> tuple[pl.Series, pl.Series]:
-        text, mark = self.text(name), self._mark or Decimal.POINT
+        text, mark = self.text(name), self._mark or "point"
         digits = text.str.replace("−", "-", literal=True)
         sound = digits.str.contains(_NUMBERS[mark])
-        digits = digits.str.replace_all(
-            f"{_GROUPING}|[{',' if mark == Decimal.POINT else '.'}]", ""
-        )
+        digits = digits.str.replace_all(f"{_GROUPING}|[{',' if mark == 'point' else '.'}]", "")
         values = digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         return values, text.is_not_null() & ~(sound & values.is_not_null())
 
@@ -148,9 +129,9 @@ class Cells:
 
     def flags(self, name: str) -> Any:
         """Return a column of true and false, in any usual spelling."""
-        values = self.text(name).str.to_lowercase().replace_strict(_FLAGS, default=None)
-        self._refuse(name, values.is_null(), "is neither true nor false")
-        return values.to_numpy().astype(bool)
+        words = self.text(name).str.to_lowercase().fill_null("")
+        self._refuse(name, ~words.is_in(_TRUE + _FALSE), "is neither true nor false")
+        return words.is_in(_TRUE).to_numpy()
 
     def without_blank_rows(self) -> "Cells":
         frame, first = self.table.cells, self.table.column(self.numeric[0])

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._cli.datasets import Dataset
-from vebpm_py._cli.messages import in_the_files_terms, notices
+from vebpm_py._cli.messages import located, notices
 from vebpm_py._cli.output import as_json, staging, write_rows
 from vebpm_py._cli.request import Request
 from vebpm_py._common.display import table
 from vebpm_py._fit import both_fits, fit_exact
 from vebpm_py._results.exact_fit import ExactFit
-from vebpm_py._results.fits import Fit
+from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.status import MEANING, Status
 
 
@@ -28,16 +28,17 @@ class _Outcome:
     columns: Callable[[], dict[str, Any]] = dict
 
 
-def run(command: str, request: Request, data: Dataset) -> str:
+def run(request: Request, data: Dataset) -> str:
     """Do the work, write any files, and return what to print."""
-    with in_the_files_terms(data, request), notices(), staging() as stage:
-        exact = fit_exact(
+    with located(data), notices(), staging() as stage:
+        exact = (data.fit or fit_exact)(
             **_arguments(request, data),
             mean=request.mean,
             var=request.var,
             zero_truncated=request.zero_truncated,
         )
-        job = _check if command == "check" else _fit_genes if len(exact.shape) == 2 else _fit
+        checking = request.command == "check"
+        job = _check if checking else _fit_genes if len(exact.shape) == 2 else _fit
         outcome = job(request, data, exact)
         if request.output:
             write_rows(stage(request.output), data.carried(), outcome.columns())
@@ -46,7 +47,7 @@ def run(command: str, request: Request, data: Dataset) -> str:
 
             from vebpm_py import plots
 
-            figure = Figure(figsize=(10, 8 if command == "check" else 4.5), layout="constrained")
+            figure = Figure(figsize=(10, 8 if checking else 4.5), layout="constrained")
             outcome.draw(plots, figure)
             figure.savefig(stage(request.plot), dpi=150)
     if request.json:
@@ -132,7 +133,7 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
     if request.mixture:
         from vebpm_py._fit import fit_mixture
 
-        mixture = fit_mixture(**_arguments(request, data), family=request.mixture.value)
+        mixture = fit_mixture(**_arguments(request, data), family=request.mixture)
         paragraphs.append(repr(mixture))
         fields["mixture"], fits["mixture_"] = mixture.to_dict(), mixture
 
@@ -154,15 +155,15 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
     return _Outcome(paragraphs, fields, draw, columns)
 
 
-def _side_by_side(exact: ExactFit, variational: Fit | None) -> str:
-    def estimates(fit: Fit) -> list[Any]:
-        return [fit.prior.mean, *fit.coef, fit.prior.var, fit.trace[-1], fit.status]
+def _side_by_side(exact: ExactFit, variational: VariationalFit | None) -> str:
+    def estimates(fit: Fit, objective: float) -> list[Any]:
+        return [fit.prior.mean, *fit.coef, fit.prior.var, objective, fit.status]
 
     errors, objective = exact.standard_error, "loglik / elbo" if variational else "loglik"
     columns = [
         ["", "mean", *exact.coef_names, "var", objective, "status"],
-        ["exact", *estimates(exact)],
+        ["exact", *estimates(exact, exact.loglik)],
         ["std. error", errors.mean, *errors.coef, errors.var, "", ""],
-        *([["variational", *estimates(variational)]] if variational else []),
+        *([["variational", *estimates(variational, variational.elbo)]] if variational else []),
     ]
     return table(list(zip(*columns, strict=True)))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from vebpm_py._cli.cells import Cells
-from vebpm_py._cli.request import Request, Totals
+from vebpm_py._cli.request import Request
 from vebpm_py._cli.table_files import ROW, listed, read_table
 from vebpm_py._cli.totals import find_totals
 from vebpm_py._data.errors import BadValueError
@@ -31,6 +31,8 @@ class Dataset:
     """The columns that an output file starts with."""
     omitted: Any = None
     """Which rows have a missing value, if those are to be omitted."""
+    fit: Callable[..., Any] | None = None
+    """What takes the arguments, if not `fit_exact`."""
 
 
 def read_column(request: Request) -> Dataset:
@@ -80,9 +82,9 @@ def read_column(request: Request) -> Dataset:
     return Dataset(arguments, about, where, carried, omitted)
 
 
-def _rows_of_data(cells: Cells, counts: str, choice: Totals | None) -> tuple[Cells, dict[str, Any]]:
+def _rows_of_data(cells: Cells, counts: str, choice: str | None) -> tuple[Cells, dict[str, Any]]:
     """Drop or keep the rows that look like totals, or refuse to choose."""
-    totals = {} if choice == Totals.KEEP else find_totals(cells, counts)
+    totals = {} if choice == "keep" else find_totals(cells, counts)
     if totals and choice is None:
         raise ValueError(
             f"row {min(totals)} {totals[min(totals)]}, so it looks like a total; "
@@ -91,7 +93,7 @@ def _rows_of_data(cells: Cells, counts: str, choice: Totals | None) -> tuple[Cel
     cells = cells.without_rows(list(totals))
     if cells.table.cells.is_empty():
         raise ValueError("the table has no rows of data")
-    dropped = {"total_rows": sorted(totals)} if choice == Totals.DROP else {}
+    dropped = {"total_rows": sorted(totals)} if choice == "drop" else {}
     return cells, {"rows": len(cells.table.cells), **dropped}
 
 

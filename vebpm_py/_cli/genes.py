@@ -1,5 +1,7 @@
 """Reading a matrix of cells and genes: a 10x folder, a Matrix Market file or an .h5ad file."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,20 +9,9 @@ import numpy as np
 import polars as pl
 
 from vebpm_py._cli.datasets import Carried, Dataset
-from vebpm_py._cli.request import MAX_ENTRIES, MAX_GENES, MAX_ROWS, Axis, Request, check_size
+from vebpm_py._cli.request import Request, check_sizes
 from vebpm_py._cli.table_files import position
 from vebpm_py._data.errors import BadValueError
-
-_TABLE_ONLY = (
-    "counts",
-    "no_header",
-    "decimal",
-    "totals",
-    "spellings",
-    "zero_truncated",
-    "censored",
-    "mixture",
-)
 
 
 def holds_genes(path: Path) -> bool:
@@ -29,28 +20,28 @@ def holds_genes(path: Path) -> bool:
 
 def read_genes(request: Request) -> Dataset:
     """Read a matrix, with each cell's total as its exposure unless a column is named."""
+    request.refuse("a matrix of genes", "counts", "no_header", "decimal", "totals", "spellings")
+    request.refuse("a matrix of genes", "zero_truncated", "censored", "mixture")
+    if request.file.suffix.lower() == ".h5ad":
+        return _read_h5ad(request)
     from vebpm_py._data.cell_totals import row_totals
 
-    request.refuse("a matrix of genes", *_TABLE_ONLY)
-    reader = _read_h5ad if request.file.suffix.lower() == ".h5ad" else _read_matrix_market
-    x, names, arguments = reader(request)
+    x, names = _read_matrix_market(request)
+    return replace(_dataset(x, names, request), arguments={"x": x, "s": row_totals(x)})
+
+
+def _dataset(x: Any, names: Carried, request: Request) -> Dataset:
     cells, genes = x.shape
     if not cells or not genes:
         raise ValueError(f"the matrix is empty: {cells} cells x {genes} genes")
 
     def where(error: BadValueError) -> str:
-        argument, at = error.column or error.argument, error.position
-        return f"cell {at[0] + 1}, " + (
-            f"gene {names[0][1][at[1]]!r}" if argument == "x" else argument
-        )
+        cell, *gene = error.position
+        column = f"gene {names[0][1][gene[0]]!r}" if gene else error.column or error.argument
+        return f"cell {cell + 1}, {column}: {error.value}"
 
-    arguments |= {"x": x} if request.exposure else {"x": x, "s": row_totals(x)}
-    about = {
-        "cells": cells,
-        "genes": genes,
-        "columns": {"exposure": request.exposure or "cell totals"},
-    }
-    return Dataset(arguments, about, where, lambda: names)
+    columns = {"exposure": request.exposure or "cell totals"}
+    return Dataset({}, {"cells": cells, "genes": genes, "columns": columns}, where, lambda: names)
 
 
 def _genes_only(x: Any, feature_types: Any) -> tuple[Any, Any]:
@@ -59,9 +50,7 @@ def _genes_only(x: Any, feature_types: Any) -> tuple[Any, Any]:
     return (x[:, genes], genes) if 0 < genes.size < x.shape[1] else (x, slice(None))
 
 
-def _read_matrix_market(
-    request: Request,
-) -> tuple[Any, Carried, dict[str, Any]]:
+def _read_matrix_market(request: Request) -> tuple[Any, Carried]:
     from scipy.io import mminfo, mmread
 
     request.refuse(
@@ -74,15 +63,10 @@ def _read_matrix_market(
             raise ValueError(f"{path} is a folder with {len(matrices)} .mtx files; name one file")
         path = min(matrices)
     rows, columns, entries, *_ = mminfo(path.resolve(strict=True))
-    genes, cells = (columns, rows) if request.genes_in == Axis.COLUMNS else (rows, columns)
-    for what, size, limit in (
-        ("genes", genes, MAX_GENES),
-        ("cells", cells, MAX_ROWS // 10),
-        ("entries", entries, MAX_ENTRIES),
-    ):
-        check_size(what, size, limit)
+    genes, cells = (columns, rows) if request.genes_in == "columns" else (rows, columns)
+    check_sizes(genes=genes, cells=cells, entries=entries)
     x: Any = mmread(path)
-    x = x if request.genes_in == Axis.COLUMNS else x.T
+    x = x if request.genes_in == "columns" else x.T
     x = x.tocsc() if hasattr(x, "tocsc") else x
 
     prefix = path.name.partition("matrix.mtx")[0] if "matrix.mtx" in path.name else None
@@ -93,7 +77,7 @@ def _read_matrix_market(
     )
     listing = next((file for file in beside if prefix is not None and file.exists()), None)
     if listing is None:
-        return x, [("gene", pl.int_range(1, genes + 1, eager=True))], {}
+        return x, [("gene", pl.int_range(1, genes + 1, eager=True))]
     features = pl.read_csv(
         listing, has_header=False, separator="\t", infer_schema=False, quote_char=None, glob=False
     )
@@ -103,42 +87,35 @@ def _read_matrix_market(
         )
     x, kept = _genes_only(x, features[:, 2] if features.width > 2 else [])
     features = features[kept]
-    return x, list(zip(("gene", "name"), features.get_columns(), strict=False)), {}
+    return x, list(zip(("gene", "name"), features.get_columns(), strict=False))
 
 
-def _read_h5ad(request: Request) -> tuple[Any, Carried, dict[str, Any]]:
+def _read_h5ad(request: Request) -> Dataset:
     import anndata
     import h5py  # type: ignore[import-untyped]
 
+    from vebpm_py.anndata import fit
+
+    def check(_: str, stored: Any) -> None:
+        cells, genes = stored.attrs.get("shape", (0, 0))
+        check_sizes(cells=cells, genes=genes, entries=getattr(stored, "size", 0))
+
     request.refuse("an .h5ad file", "genes_in")
     with h5py.File(request.file.resolve(strict=True)) as file:
-        key, var_key = "X" if request.layer is None else f"layers/{request.layer}", "var"
-        if key == "layers/raw" and key not in file:
-            key, var_key = "raw/X", "raw/var"
-        if key not in file or "obs" not in file or var_key not in file:
-            raise ValueError(
-                f"{request.file} has no AnnData matrix {key}; "
-                f"its layers are {list(file.get('layers', []))}"
-            )
-        stored = file[key]
-        cells, genes = stored.shape if isinstance(stored, h5py.Dataset) else stored.attrs["shape"]
-        check_size("cells", cells, MAX_ROWS // 10)
-        check_size("genes", genes, MAX_GENES)
-        check_size(
-            "entries", stored["data"].size if "shape" in stored.attrs else stored.size, MAX_ENTRIES
-        )
-        x, obs, var = (anndata.io.read_elem(file[name]) for name in (key, "obs", var_key))
-    x, kept = _genes_only(x, var.get("feature_types", []))
+        file.visititems(check)
+    adata, layer = anndata.read_h5ad(request.file), request.layer
+    if layer == "raw" and layer not in adata.layers and adata.raw is not None:
+        adata, layer = adata.raw.to_adata(), None
+    adata, _ = _genes_only(adata, adata.var.get("feature_types", []))
 
-    def column(name: str) -> Any:
-        return obs.iloc[:, position(list(obs.columns), name)]
+    def column(name: str | None) -> Any:
+        return name and adata.obs.iloc[:, position(list(adata.obs), name)]
 
-    arguments = {
-        role: column(name)
-        for role, name in (("s", request.exposure), ("weights", request.weights))
-        if name
-    }
     covariates = {name: column(name) for name in request.covariate or []}
     covariates |= {name: column(name).astype("category") for name in request.category or []}
-    names = [("gene", pl.Series(list(var.index[kept]), dtype=pl.String))]
-    return x, names, arguments | ({"covariates": covariates} if covariates else {})
+    s, weights = column(request.exposure), column(request.weights)
+    return replace(
+        _dataset(adata, [("gene", pl.Series(list(adata.var_names), dtype=pl.String))], request),
+        arguments={"layer": layer, "s": s, "weights": weights, "covariates": covariates or None},
+        fit=partial(fit, adata, inplace=False),
+    )

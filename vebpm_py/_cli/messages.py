@@ -8,35 +8,24 @@ from contextlib import contextmanager
 from numba.core import event
 
 from vebpm_py._cli.datasets import Dataset
-from vebpm_py._cli.request import Request
 from vebpm_py._data.errors import BadValueError
 from vebpm_py._results.status import FitWarning
 
 _ADVICE = {
     "nan_policy": "; pass --omit-missing to leave such rows out",
     "allow_fractional": "; pass --allow-fractional to accept fractions",
+    "layer": "; name the raw counts with --layer, or --layer raw for .raw",
 }
 
 
 @contextmanager
-def in_the_files_terms(data: Dataset, request: Request) -> Iterator[None]:
-    """Restate a bad value by its row and column, and keywords by their flags."""
+def located(data: Dataset) -> Iterator[None]:
+    """Word a bad value's fields by its place in the file, and by flags."""
     try:
         yield
     except BadValueError as error:
-        reason = error.reason + _ADVICE.get(error.option, "")
-        if not error.position:
-            raise ValueError(f"--{error.argument} {error.value} {reason}") from None
-        place = data.where(error)
-        if "genes" in data.about:
-            place = f"{place}: {error.value}"
-        if (
-            request.file.suffix == ".h5ad"
-            and error.argument == "x"
-            and error.option != "nan_policy"
-        ):
-            reason = "is not a raw count; name the counts with --layer, or --layer raw for .raw"
-        raise ValueError(f"{place} {reason}") from None
+        place = data.where(error) if error.position else f"--{error.argument} {error.value}"
+        raise ValueError(f"{place} {error.reason}{_ADVICE.get(error.option, '')}") from None
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

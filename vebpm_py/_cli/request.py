@@ -1,68 +1,66 @@
-"""What the user asked for, and the limits on what is read."""
+"""What the user asked for: every flag with its help, and the limits on what is read."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-MAX_ROWS = 10**9
-MAX_GENES = 10**7
-MAX_ENTRIES = 2 * 10**9
-MAX_TEXT_BYTES = 8 * 2**30
+from typer import Argument, Option
 
+LIMITS = {"rows": 10**9, "cells": 10**8, "genes": 10**7, "entries": 2 * 10**9, "bytes": 8 * 2**30}
 
-class Family(StrEnum):
-    SCALE = "scale"
-    NONPARAMETRIC = "nonparametric"
-
-
-class Decimal(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
+_FILE = (
+    "A table (CSV or TSV, gzipped or not, Parquet, .npy; - for standard input), "
+    "or a matrix of genes (10x folder, .mtx, .h5ad)."
+)
 
 
-class Totals(StrEnum):
-    KEEP = "keep"
-    DROP = "drop"
+def _column(text: str) -> Any:
+    return Option(metavar="COL", help=text)
 
 
-class Spellings(StrEnum):
-    KEEP = "keep"
-    MERGE = "merge"
-
-
-class Axis(StrEnum):
-    ROWS = "rows"
-    COLUMNS = "columns"
+def _switch(name: str, text: str) -> Any:
+    return Option(name, help=text)
 
 
 @dataclass(frozen=True)
 class Request:
-    """The flags of either command, by name."""
+    """A command and its flags. The command line is built from these fields."""
 
-    file: Path
-    counts: str | None
-    exposure: str | None
-    weights: str | None
-    covariate: list[str] | None
-    category: list[str] | None
-    mean: float | None
-    var: float | None
-    omit_missing: bool
-    allow_fractional: bool
-    no_header: bool
-    decimal: Decimal | None
-    totals: Totals | None
-    spellings: Spellings | None
-    layer: str | None
-    genes_in: Axis | None
-    threads: int | None
-    json: bool
-    plot: Path | None
-    output: Path | None = None
-    zero_truncated: bool = False
-    censored: str | None = None
-    mixture: Family | None = None
-    seed: int = 0
+    command: str
+    file: Annotated[Path, Argument(metavar="FILE", help=_FILE)]
+    counts: Annotated[str | None, _column("The counts, if there are several columns.")] = None
+    exposure: Annotated[str | None, _column("What multiplies each rate, as a population.")] = None
+    weights: Annotated[str | None, _column("How many observations each row stands for.")] = None
+    covariate: Annotated[list[str] | None, _column("Numbers or text. Repeat for more.")] = None
+    category: Annotated[list[str] | None, _column("A covariate whose numbers are levels.")] = None
+    mean: Annotated[float | None, Option(help="Hold the prior's mean at this value.")] = None
+    var: Annotated[float | None, Option(help="Hold the prior's variance at this value.")] = None
+    zero_truncated: Annotated[bool, _switch("--zero-truncated", "Zeros went unrecorded.")] = False
+    censored: Annotated[str | None, _column('True or 1 where the count is "x or more".')] = None
+    mixture: Annotated[
+        Literal["scale", "nonparametric"] | None, Option(help="Also fit a mixture of normals.")
+    ] = None
+    seed: Annotated[int, Option(min=0, help="For the Poisson trick.")] = 0
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the results: .csv, .tsv or .parquet.")
+    ] = None
+    json: Annotated[bool, _switch("--json", "Print JSON; what is not finite is null.")] = False
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None
+    omit_missing: Annotated[bool, _switch("--omit-missing", "Leave out incomplete rows.")] = False
+    allow_fractional: Annotated[bool, _switch("--allow-fractional", "Accept fractions.")] = False
+    no_header: Annotated[bool, _switch("--no-header", "The columns are 1, 2, ...")] = False
+    decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark.")] = None
+    totals: Annotated[
+        Literal["keep", "drop"] | None, Option(help="For rows that look like totals.")
+    ] = None
+    spellings: Annotated[
+        Literal["keep", "merge"] | None, Option(help="For levels alike but for case or a stop.")
+    ] = None
+    layer: Annotated[str | None, Option(help="The layer of raw counts in an .h5ad file.")] = None
+    genes_in: Annotated[
+        Literal["rows", "columns"] | None, Option(help="Where an .mtx file has its genes.")
+    ] = None
+    threads: Annotated[int | None, Option(min=1, help="Default: every core.")] = None
 
     def refuse(self, context: str, *names: str) -> None:
         """Refuse any of these flags, which would otherwise be ignored."""
@@ -72,6 +70,8 @@ class Request:
                 raise ValueError(f"--{name.replace('_', '-')} is not supported with {context}")
 
 
-def check_size(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise ValueError(f"the file declares {size:,} {what}, over the limit of {limit:,}")
+def check_sizes(**sizes: int) -> None:
+    """Refuse a file that holds or declares too much."""
+    for what, size in sizes.items():
+        if size > LIMITS[what]:
+            raise ValueError(f"the file has {size:,} {what}, over the limit of {LIMITS[what]:,}")

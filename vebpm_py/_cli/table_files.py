@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from vebpm_py._cli.layout import Layout, find_layout, folded
-from vebpm_py._cli.request import MAX_ROWS, MAX_TEXT_BYTES, Request, check_size
+from vebpm_py._cli.request import Request, check_sizes
 
 ROW = "row"
 
@@ -74,20 +74,16 @@ def read_table(request: Request) -> Table:
 
 def _read_parquet(path: Path) -> pl.DataFrame:
     scan = pl.scan_parquet(path.resolve(strict=True), glob=False)
-    check_size("rows", scan.select(pl.len()).collect().item(), MAX_ROWS)
+    check_sizes(rows=scan.select(pl.len()).collect().item())
     return scan.collect()
 
 
 def _read_npy(path: Path) -> pl.DataFrame:
     with path.open("rb") as file:
-        version = np.lib.format.read_magic(file)
-        reader = (
-            np.lib.format.read_array_header_1_0
-            if version == (1, 0)
-            else np.lib.format.read_array_header_2_0
-        )
-        shape = reader(file)[0]
-    check_size("values", int(np.prod(shape, dtype=object)), MAX_ROWS)
+        npy = np.lib.format
+        old = npy.read_magic(file) == (1, 0)
+        shape = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)[0]
+    check_sizes(rows=int(np.prod(shape, dtype=object)))
     if len(shape) not in (1, 2):
         raise ValueError(f"{path} has {len(shape)} dimensions, but a table has 1 or 2")
     array = np.load(path)
@@ -99,7 +95,7 @@ def _read_npy(path: Path) -> pl.DataFrame:
 
 def _read_bytes(path: Path) -> Bytes:
     if path.is_file() and (size := path.stat().st_size):
-        check_size("bytes", size, MAX_TEXT_BYTES)
+        check_sizes(bytes=size)
         with path.open("rb") as file:  # Copying a large file takes half as long as parsing it.
             data: Bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     else:
@@ -111,7 +107,7 @@ def _read_bytes(path: Path) -> Bytes:
     unpacked = io.BytesIO()
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
         while unpacked.write(stream.read(1 << 26)):
-            check_size("bytes or more", unpacked.tell(), MAX_TEXT_BYTES)
+            check_sizes(bytes=unpacked.tell())
     return unpacked.getvalue()
 
 
