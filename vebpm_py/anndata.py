@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
-from vebpm_py._common.arrays import Numbers
-from vebpm_py._data.cell_totals import row_totals
+from vebpm_py._common.arrays import Integers, Numbers
+from vebpm_py._data.cell_totals import is_gene, row_totals
 from vebpm_py._data.counts import tile_spans
 from vebpm_py._data.errors import BadValueError
 from vebpm_py._data.labels import check_indexes
@@ -25,7 +25,7 @@ def fit(
     layer: str | None = None,
     s: str | Numbers = None,
     method: str = "exact",
-    genes: str | Sequence[str] | None = None,
+    genes: str | Sequence[str] | Numbers = None,
     key_added: str = "vebpm",
     inplace: bool = True,
     copy: bool = False,
@@ -34,6 +34,7 @@ def fit(
     """Fit a prior to each gene, and write the estimates to ``adata.var``.
 
     The columns are those of `Fit.to_frame` behind `key_added`, such as ``vebpm_var``.
+    HDF5 and Zarr take no slash in a name, so one in a level or a gene is written ``%2F``.
 
     Parameters
     ----------
@@ -42,12 +43,13 @@ def fit(
     layer : str, optional
         The layer that holds raw counts. The default is ``.X``.
     s : str or array_like, optional
-        Exposures, or their column in ``.obs``. The default is each cell's total over the genes
-        in `adata`, so give the totals over all genes if it holds only a few.
+        Exposures, for each cell or each entry, or the column of ``.obs`` or the layer that holds
+        them. The default is each cell's total over the genes in `adata`, so give the totals over
+        all genes if it holds only a few. Antibodies, guides and aligners' tallies are not genes.
     method : {"exact", "variational"}
-    genes : str or sequence of str, optional
-        Store these genes' posterior means and standard deviations of mu, in the sparse layers
-        ``vebpm_mean`` and ``vebpm_sd``. ``var["vebpm_in_layers"]`` marks them; others read as 0.
+    genes : str, sequence of str or boolean mask, optional
+        Store these genes' posterior means and standard deviations of mu, as named columns of
+        ``obsm["vebpm_mean"]`` and ``obsm["vebpm_sd"]``.
     key_added : str
     inplace : bool
         If false, return the `Fit` and write nothing.
@@ -76,64 +78,112 @@ def fit(
     result = _fit_genes(adata, layer, s, method, options)
     if not inplace:
         return result
-    columns = result.to_frame().add_prefix(f"{key_added}_")
-    if chosen is not None:
-        adata.layers[f"{key_added}_mean"], adata.layers[f"{key_added}_sd"] = _layers(result, chosen)
-        columns[f"{key_added}_in_layers"] = np.isin(np.arange(adata.n_vars), chosen)
-    # Results of an earlier run must not sit beside these as if they belonged together.
-    earlier = adata.uns.get(key_added, {}).get("columns", [])
-    if chosen is None and f"{key_added}_in_layers" in earlier:
-        for name in ("mean", "sd"):
-            adata.layers.pop(f"{key_added}_{name}", None)
-    kept = adata.var.drop(columns=earlier, errors="ignore")
-    adata.var = kept.assign(**{name: columns[name].values for name in columns})
-    exposure = "cell totals" if s is None else s if isinstance(s, str) else "given"
-    adata.uns[key_added] = {"method": method, "s": exposure, "columns": list(columns)}
+    _store(adata, result, key_added, method, s, chosen)
     return adata if copy else None
 
 
 def _fit_genes(
     adata: AnnData, layer: str | None, s: Any, method: str, options: dict[str, Any]
 ) -> Fit:
-    layers = f"its layers are {[name for name in adata.layers if name is not None]}"
-    if adata.raw is not None:
-        layers += ", and counts in .raw can be fitted as adata.raw.to_adata()"
     x = adata.X if layer is None else adata.layers.get(layer)
     if x is None:
-        raise ValueError(f"adata has no {'X' if layer is None else f'layer {layer!r}'}; {layers}")
+        wanted = "X" if layer is None else f"layer {layer!r}"
+        raise ValueError(f"adata has no {wanted}; its layers are {_layers(adata)}")
     covariates = options.get("covariates")
     if isinstance(covariates, list) and all(isinstance(name, str) for name in covariates):
-        options = options | {"covariates": adata.obs[covariates]}
-    s = row_totals(x) if s is None else adata.obs[s] if isinstance(s, str) else s
-    check_indexes(
-        obs=adata.obs, s=s, weights=options.get("weights"), covariates=options.get("covariates")
-    )
+        options["covariates"] = covariates = adata.obs[covariates] if covariates else None
+    others = _layers(adata, layer, s if isinstance(s, str) else None)
+    s = _named_exposure(adata, s) if isinstance(s, str) else s
+    # The matrix carries no labels, so the fit cannot check anything against it.
+    named = covariates if isinstance(covariates, dict) else {}
+    check_indexes(obs=adata.obs, s=s, weights=options.get("weights"), covariates=covariates)
+    check_indexes(obs=adata.obs, **{f"covariates[{name!r}]": named[name] for name in named})
+    check_indexes(genes=adata.var, mean=options.get("mean"), var=options.get("var"))
+    if isinstance(s, pd.DataFrame) and s.shape == x.shape:
+        check_indexes(genes=adata.var, s=s.iloc[0])
+    if s is None:
+        s, options["weights"] = _cell_totals(adata, x, options.get("weights"))
     try:
         result = (fit_exact if method == "exact" else fit_variational)(x, s, **options)
     except BadValueError as error:
-        if error.argument != "x" or error.value != error.value:
+        ways = [f"name the raw counts with layer=, from {others}"] * bool(others)
+        ways += ["fit adata.raw.to_adata()"] * (adata.raw is not None)
+        if error.argument != "x" or error.option == "nan_policy" or not ways:
             raise
-        advice = f"if the data is log-normalised, name the raw counts with layer=; {layers}"
+        advice = f"if the data is log-normalised or scaled, {' or '.join(ways)}"
         raise replace(error, option="layer", advice=advice) from None
     return result.with_column_names(adata.var_names)
 
 
-def _positions(adata: AnnData, genes: str | Sequence[str]) -> Any:
-    names = [genes] if isinstance(genes, str) else list(genes)
-    unknown = [name for name in names if name not in adata.var_names]
-    if unknown or not names:
+def _layers(adata: AnnData, *without: str | None) -> list[str]:
+    return [name for name in adata.layers if name not in (None, *without)]
+
+
+def _named_exposure(adata: AnnData, name: str) -> Any:
+    found = [holder[name] for holder in (adata.obs, adata.layers) if name in holder]
+    if len(found) != 1:
         raise ValueError(
-            f"genes must be names in adata.var_names, but these are not: {unknown[:5]}"
+            f"the exposure {name!r} must name either a column of obs, from {list(adata.obs)}, "
+            f"or a layer, from {_layers(adata)}" + ", but names both; rename one" * bool(found)
         )
-    return np.flatnonzero(adata.var_names.isin(names))
+    return found[0]
 
 
-def _layers(result: Fit, chosen: Any) -> list[Any]:
-    cells, genes = result.shape
-    values = np.empty((2, chosen.size, cells))
-    for span in tile_spans(chosen.size, cells):
+def _cell_totals(adata: AnnData, x: Any, weights: Any) -> tuple[Any, Any]:
+    """Return the default exposures, and the weights to go with them."""
+    genes = is_gene(adata.var_names, adata.var.get("feature_types"))
+    totals = row_totals(x, genes)
+    if genes.all() or (totals := np.asarray(totals)).all():
+        return totals, weights
+    # A cell with antibodies but no genes is left out, where an s of 0 would be refused.
+    weights = np.multiply(1 if weights is None else weights, totals > 0)
+    return np.where(totals > 0, totals, 1e-100), weights
+
+
+def _positions(adata: AnnData, genes: Any) -> Integers:
+    check_indexes(var=adata.var, genes=genes if np.asarray(genes).dtype == bool else None)
+    asked = pd.Series([genes] if isinstance(genes, str) else list(genes))
+    if asked.dtype == bool and len(asked) == adata.n_vars:
+        chosen = np.flatnonzero(asked)
+    elif unknown := [name for name in asked if name not in adata.var_names]:
+        raise ValueError(
+            f"genes must be a mask of length {adata.n_vars} or names in adata.var_names, "
+            f"but these are not: {unknown[:5]}"
+        )
+    else:
+        chosen = np.flatnonzero(adata.var_names.isin(asked))
+    if not chosen.size:
+        raise ValueError("genes chooses no gene; pass genes=None to store no posterior")
+    if not adata.var_names[chosen].is_unique:
+        raise ValueError("chosen genes share a name; call adata.var_names_make_unique() first")
+    return chosen
+
+
+def _store(
+    adata: AnnData, result: Fit, key: str, method: str, s: Any, chosen: Integers | None = None
+) -> None:
+    """Write a fit's results, in place of all that an earlier run wrote under this key."""
+    key = _storable(key)
+    columns = result.to_frame().rename(columns=lambda name: _storable(f"{key}_{name}"))
+    posteriors = {} if chosen is None else _posteriors(adata, result, key, chosen)
+    earlier = adata.uns.get(key, {})
+    kept = adata.var.drop(columns=earlier.get("columns", []), errors="ignore")
+    adata.var = kept.assign(**{name: columns[name].values for name in columns})
+    for name in earlier.get("obsm", []):
+        adata.obsm.pop(name, None)
+    adata.obsm.update(posteriors)
+    exposure = "cell totals" if s is None else s if isinstance(s, str) else "given"
+    adata.uns[key] = {"method": method, "s": exposure, "columns": [*columns], "obsm": [*posteriors]}
+
+
+def _storable(name: str) -> str:
+    return name.replace("/", "%2F")
+
+
+def _posteriors(adata: AnnData, result: Fit, key: str, chosen: Integers) -> dict[str, Any]:
+    mean, sd = np.empty((2, adata.n_obs, chosen.size))
+    for span in tile_spans(chosen.size, adata.n_obs):
         block = result.posterior[:, chosen[span]].compute()
-        values[:, span] = block.mean.T, block.sd.T
-    starts = np.append(0, np.cumsum(np.isin(np.arange(genes), chosen))) * cells
-    rows = np.tile(np.arange(cells), chosen.size)
-    return [sparse.csc_matrix((part.ravel(), rows, starts), (cells, genes)) for part in values]
+        mean[:, span], sd[:, span] = block.mean, block.sd
+    labels = adata.obs_names, list(map(_storable, adata.var_names[chosen]))
+    return {f"{key}_mean": pd.DataFrame(mean, *labels), f"{key}_sd": pd.DataFrame(sd, *labels)}
