@@ -1,4 +1,7 @@
 import json
+import re
+import shlex
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -7,6 +10,8 @@ from vebpm_py._cli.app import app
 
 
 class Vebpm:
+    inputs = Path(__file__).parent / "inputs"
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -27,6 +32,13 @@ class Vebpm:
         result = self.run(*arguments)
         assert (result.exit_code, result.stdout) == (1, "")
         return result.stderr.splitlines()[-1]
+
+    def follow(self, advice, *arguments):
+        """Run again with the flags that the refusal advises, which the pattern picks out."""
+        message = self.error(*arguments)
+        flags = re.search(advice, message)
+        assert flags, message
+        return self.json(*arguments, *shlex.split(flags[0]))
 
 
 @pytest.fixture

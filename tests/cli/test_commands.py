@@ -142,3 +142,26 @@ def test_without_the_extra_it_says_what_to_install():
         "runpy.run_module('vebpm_py', run_name='__main__')",
     )
     assert (result.returncode, '".[cli]"' in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.parquet", "o.h5ad"])
+def test_a_write_that_fails_gets_one_line(vebpm, name):
+    pytest.importorskip("resource")
+    source = vebpm.inputs / "tenx-h5" / "clean"
+    vebpm.json("fit", source)  # Compiled code is cached before the limit applies.
+    result = python(
+        "-c",
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); "
+        "runpy.run_module('vebpm_py', run_name='__main__')",
+        *("fit", source, "--output", vebpm.folder / name),
+    )
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, name in line, "File too large" in line) == (1, True, True)
+    assert not list(vebpm.folder.iterdir())
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(vebpm, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    result = python("-m", "vebpm_py", "fit", vebpm.file("\n".join(["病例", *map(str, A)])))
+    assert (result.returncode, r"\u75c5\u4f8b" in result.stdout) == (0, True)
+    assert "1.9847" in result.stdout

@@ -1,5 +1,7 @@
 """The two commands. Nothing slow is imported here, so that --help is instant."""
 
+import sys
+import warnings
 from inspect import signature
 from typing import Annotated, Any
 
@@ -47,20 +49,34 @@ _add_command("fit", "Print the exact and the variational prior side by side.", {
 _add_command(
     "check",
     "Report whether the variational fit can be trusted on these counts.",
-    {"zero_truncated", "censored", "mixture", "output"},
+    {"zero_truncated", "censored", "range", "mixture", "output"},
 )
 
 
 def _run(request: Request) -> None:
+    from polars.exceptions import PanicException
+
     from vebpm_py._cli.loading import load
 
     try:
-        data = load(request)
-        from vebpm_py._cli import commands
+        with warnings.catch_warnings(record=True) as caught:
+            data = load(request)
+            from vebpm_py._cli import commands
 
-        typer.echo(commands.run(request, data))
-    except BrokenPipeError:
+            text = commands.run(request, data)
+        for warning in caught:
+            _say("warning", warning.message)
+        encoding = sys.stdout.encoding
+        typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    except (BrokenPipeError, ModuleNotFoundError):
         raise
-    except (ValueError, TypeError, OSError, EOFError, MemoryError) as error:
-        typer.echo(f"vebpm: error: {' '.join(str(error).splitlines())}", err=True)
+    except (Exception, PanicException) as error:
+        # The readers of a damaged file raise errors of every kind, most without its name.
+        refusal = isinstance(error, ValueError | OSError)
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        _say("error", error if refusal else f"{request.file} cannot be used: {cause}")
         raise typer.Exit(1) from None
+
+
+def _say(kind: str, message: object) -> None:
+    typer.echo(f"vebpm: {kind}: {' '.join(str(message).splitlines()).strip()}", err=True)

@@ -1,17 +1,23 @@
 """From a column of cells to numbers, flags or categories. Nothing ambiguous is guessed."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from vebpm_py._cli.layout import MISSING
+from vebpm_py._cli.request import Request
 from vebpm_py._cli.table_files import ROW, Table
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0"]
 # Reads as a thousand or more with one decimal mark, and as a fraction with the other.
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+# Eurostat's, as in "35 p" for provisional and ": c" for confidential.
+_STATUS_LETTERS = r"^(:|.*\d)\s+(?:[bcdefimnprsuz]{1,4}|@[CNP])$"
 _GROUPING = r"[\s'’]"
 
 
@@ -30,58 +36,84 @@ class Cells:
     """A table's rows of data, read column by column."""
 
     table: Table
-    decimal: str | None
-    spellings: str | None
+    request: Request
     numeric: tuple[str, ...]
-    """The columns in use, which together show the file's decimal mark."""
+    """The counts and the other numbers in use, which together show the file's decimal mark."""
 
     def where(self, name: str, at: int) -> str:
         """Name a cell as the user would find it."""
         value, label = self.table.column(name)[at], self.table.name(name)
-        shown = (
-            "an empty cell"
-            if value is None
-            else repr(value if len(str(value)) < 60 else f"{value[:57]}...")
-        )
+        value = str(value) if self.table.column(name).dtype.is_temporal() else value
+        long = isinstance(value, str) and len(value) >= 60
+        shown = "an empty cell" if value is None else repr(f"{value[:57]}..." if long else value)
         return f"row {self.table.cells[ROW][at]}, column {label!r}: {shown}"
 
     def _refuse(self, name: str, faults: pl.Series, reason: str) -> None:
         if faults.any():
             raise ValueError(f"{self.where(name, faults.arg_true()[0])} {reason}")
 
+    def _trimmed(self, name: str) -> pl.Series:
+        text = self.table.column(name).cast(pl.String).str.strip_chars()
+        ignoring = self.request.status_letters and name in self.numeric
+        return text.str.replace(_STATUS_LETTERS, "$1") if ignoring else text
+
+    def _is_among(self, name: str, words: Iterable[str]) -> pl.Series:
+        """Find words in any case, and in a column of numbers -9 also as -9.0."""
+        spelt = pl.Series([word.strip().lower() for word in words], dtype=pl.String)
+        codes = spelt.cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()
+        column = self.table.column(name)
+        if column.dtype.is_numeric():
+            return column.cast(pl.Float64).is_in(codes).fill_null(False)
+        text = self._trimmed(name)
+        found = text.str.to_lowercase().is_in(spelt.to_list())
+        if codes and name in self.numeric:
+            found |= text.cast(pl.Float64, strict=False).is_in(codes)
+        return found.fill_null(False)
+
     def text(self, name: str) -> pl.Series:
-        """Return trimmed text, with null for the usual marks of a missing value."""
-        cell = pl.first().cast(pl.String).str.strip_chars()
-        return (
-            self.table.column(name)
-            .to_frame()
-            .select(pl.when(~cell.str.to_lowercase().is_in(MISSING)).then(cell))
-            .to_series()
-        )
+        """Return trimmed text, with null for a missing value or a range."""
+        ranges = self.request.ranges if name == self.numeric[0] else {}
+        words = ["", *(self.request.missing or MISSING), *ranges]
+        return self._trimmed(name).set(self._is_among(name, words), None)
 
     def category(self, name: str) -> pl.Series:
         """Return levels as text. "None" is a level, as in a dose."""
         column = self.table.column(name).cast(pl.String).str.normalize("NFKC")
         column = column.str.replace_all(r"\s+", " ").str.strip_chars()
-        is_level = self.text(name).is_not_null() | (column.str.to_lowercase() == "none")
-        column = column.set(~is_level.fill_null(False), None)
-        if self.spellings == "keep":
+        absent = self.text(name).is_null()
+        if not self.request.missing:
+            absent &= (column.str.to_lowercase() != "none").fill_null(True)
+            self._doubt_codes(name, column.filter(absent), column.filter(~absent))
+        column = column.set(absent, None)
+        if self.request.spellings == "keep":
             return column
         # "al" and "AL" are one state, but "Aa" and "AA" are two genotypes.
         key = pl.first().str.to_lowercase().str.strip_chars_end(".")
         merged = column.to_frame().select(pl.first().first().over(key)).to_series()
-        if self.spellings is None:
+        if self.request.spellings is None:
             reason = (
                 "is spelt almost like an earlier level; pass --spellings merge or --spellings keep"
             )
             self._refuse(name, merged != column, reason)
         return merged
 
+    def _doubt_codes(self, name: str, marks: pl.Series, levels: pl.Series) -> None:
+        """Refuse a mark of a missing value that is written like a level: Namibia's NA, or Na."""
+        for word in marks.drop_nulls().unique(maintain_order=True):
+            alike = levels.unique().str.contains(rf"^[A-Z]{{{len(word)}}}$")
+            is_code = word.isupper() and 2 * alike.sum() > len(alike)
+            if word.isalpha() and (is_code or word.istitle()):
+                reason = (
+                    'may be a level or a missing value; pass --missing "" if it is a level, '
+                    f"or --missing {word} --omit-missing"
+                )
+                self._refuse(name, self._trimmed(name) == word, reason)
+
     @cached_property
     def _mark(self) -> str | None:
         """The decimal mark, if some number can be read only one way."""
-        if self.decimal:
-            return self.decimal
+        if self.request.decimal:
+            return self.request.decimal
         for name in self.numeric:
             if self.table.column(name).dtype.is_float():
                 return "point"
@@ -105,16 +137,42 @@ class Cells:
     def numbers(self, name: str) -> Any:
         """Return a column as numbers, with NaN where a value is missing."""
         column = self.table.column(name)
-        if column.dtype.is_integer() or column.dtype.is_float():
+        if column.dtype.is_temporal():
+            raise ValueError(f"the column {name!r} holds {column.dtype}, not numbers")
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            if column.dtype in (pl.Boolean, pl.Decimal, pl.Int128, pl.UInt128):
+                column = column.cast(pl.Float64)
+            if self.request.missing or self.request.range:
+                column = column.set(self.text(name).is_null(), None)
             return column.to_numpy()
-        if column.dtype == pl.Boolean or column.dtype.is_decimal():
-            return column.cast(pl.Float64).to_numpy()
         values, bad = self._parsed(name)
-        self._refuse(name, bad, "is not a number")
+        if bad.any():
+            advice = self._advice(name, self.text(name).filter(bad)[0])
+            self._refuse(name, bad, f"is not a number{advice}")
         if self._mark is None:
             reason = "could be thousands or a fraction; pass --decimal point or --decimal comma"
             self._refuse(name, self.text(name).str.contains(_TWO_WAYS), reason)
         return values.to_numpy()
+
+    def _advice(self, name: str, word: str) -> str:
+        """Name the flags that give a meaning to a word among numbers."""
+        if re.match(_STATUS_LETTERS, word):
+            return "; if the letters only mark its status, pass --status-letters ignore"
+        if len(word) > 40 or re.search(r'["$`\\\n]', word):  # These would not survive a shell.
+            return ""
+        advice = f'if it marks a missing value, pass --missing "{word}" --omit-missing'
+        if name == self.numeric[0] and self.request.command == "fit" and not self.request.mixture:
+            return f'; if it hides a count from 1 to 9, say, pass --range "{word}=1:9"; {advice}'
+        return f"; {advice}"
+
+    def ranges(self, counts: Any) -> tuple[Any, Any] | None:
+        """Return each row's least and greatest count, if any is given as a range."""
+        ends = None
+        for word, (low, high) in self.request.ranges.items():
+            if (rows := self._is_among(self.numeric[0], [word]).to_numpy()).any():
+                ends = ends or (np.array(counts, float), np.array(counts, float))
+                ends[0][rows], ends[1][rows] = low, high
+        return ends
 
     def covariate(self, name: str) -> Any:
         """Return numbers if most of the column is numbers, and otherwise levels."""
@@ -123,6 +181,8 @@ class Cells:
         if self.table.column(name).dtype != pl.String:
             return self.category(name)
         bad = self._parsed(name)[1]
+        if bad.sum() < self.text(name).count():  # Beside plain numbers, "35 p" is no level.
+            bad &= ~self.text(name).str.contains(_STATUS_LETTERS)
         return (
             self.category(name) if 2 * bad.sum() > self.text(name).count() else self.numbers(name)
         )
@@ -137,8 +197,11 @@ class Cells:
         frame, first = self.table.cells, self.table.column(self.numeric[0])
         if first.dtype != pl.String and not first.has_nulls():
             return self
-        cells = pl.exclude(ROW).cast(pl.String, strict=False).str.strip_chars().fill_null("")
-        return self._keeping(frame.filter(pl.any_horizontal(cells != "")))
+        filled = (
+            pl.col(pl.String).str.strip_chars() != "",
+            pl.exclude(ROW).exclude(pl.String).is_not_null(),
+        )
+        return self._keeping(frame.filter(pl.any_horizontal(*filled)))
 
     def without_rows(self, rows: list[int]) -> "Cells":
         return self._keeping(self.table.cells.filter(~pl.col(ROW).is_in(rows))) if rows else self

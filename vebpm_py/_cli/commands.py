@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vebpm_py._cli.datasets import Dataset
 from vebpm_py._cli.messages import located, notices
-from vebpm_py._cli.output import as_json, staging, write_rows
+from vebpm_py._cli.output import as_json, staging, write_h5ad, write_rows
 from vebpm_py._cli.request import Request
 from vebpm_py._common.display import table
 from vebpm_py._fit import both_fits, fit_exact
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.status import MEANING, Status
+
+_REMARKS = {
+    "notes_row": "Notes below the table start at row",
+    "range_rows": "Rows with a count in a range:",
+    "omitted": "Rows omitted for a missing value:",
+    "other_features": "Features left out as not genes:",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class _Outcome:
     fields: dict[str, Any]
     draw: Callable[[Any, Any], object]
     """Takes the plots module and a figure."""
-    columns: Callable[[], dict[str, Any]] = dict
+    write: Callable[[Path], None] | None = None
 
 
 def run(request: Request, data: Dataset) -> str:
@@ -40,8 +48,8 @@ def run(request: Request, data: Dataset) -> str:
         checking = request.command == "check"
         job = _check if checking else _fit_genes if len(exact.shape) == 2 else _fit
         outcome = job(request, data, exact)
-        if request.output:
-            write_rows(stage(request.output), data.carried(), outcome.columns())
+        if request.output and outcome.write:
+            outcome.write(stage(request.output))
         if request.plot:
             from matplotlib.figure import Figure
 
@@ -75,8 +83,7 @@ def _what_was_read(data: Dataset, request: Request) -> str:
         lines.append(
             f"Rows dropped as totals: {', '.join(map(str, about['total_rows'])) or 'none found'}"
         )
-    if "omitted" in about:
-        lines.append(f"Rows omitted for a missing value: {about['omitted']:,}")
+    lines += [f"{text} {about[key]:,}" for key, text in _REMARKS.items() if key in about]
     return "\n".join(lines)
 
 
@@ -111,17 +118,25 @@ def _fit_genes(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
     variational, exact = both_fits(exact.with_column_names(shown))
     fields = {"gene": ids, "exact": exact.to_dict(), "variational": variational.to_dict()}
     beside = {f"variational_{name}": values for name, values in variational.to_dict().items()}
-    hint = [] if request.output else ["Pass --output genes.csv for every gene."]
+    hint = [] if request.output else ["Pass --output fits.csv for every gene."]
+
+    def write(path: Path) -> None:
+        if path.suffix == ".h5ad" and data.as_anndata:
+            write_h5ad(path, data.as_anndata(), exact, variational, request.exposure)
+        else:
+            write_rows(path, data.carried(), exact.to_dict() | beside)
+
     return _Outcome(
         [repr(exact), repr(variational), *hint],
         fields,
         lambda plots, figure: plots.variances(exact, ax=figure.subplots()),
-        lambda: exact.to_dict() | beside,
+        write,
     )
 
 
 def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
-    variational = None if request.zero_truncated or request.censored else both_fits(exact)[0]
+    exact_only = request.zero_truncated or data.arguments.keys() & {"censored", "upper"}
+    variational = None if exact_only else both_fits(exact)[0]
     paragraphs = [_side_by_side(exact, variational)]
     fields = {"exact": exact.to_dict(), "variational": variational and variational.to_dict()}
     fits: dict[str, Any] = {"": exact}
@@ -141,7 +156,7 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
         for plot, ax in zip((plots.prior, plots.shrinkage), figure.subplots(1, 2), strict=True):
             plot(fits.get("mixture_", exact), ax=ax)
 
-    def columns() -> dict[str, Any]:
+    def write(path: Path) -> None:
         found = (
             {"m": variational.posterior.mean, "v": variational.posterior.var} if variational else {}
         )
@@ -150,9 +165,10 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
             found[f"{prefix}rate_low"], found[f"{prefix}rate_high"] = np.exp(
                 fit.posterior.interval()
             )
-        return found | ({} if data.omitted is None else {"omitted": data.omitted})
+        found |= {} if data.omitted is None else {"omitted": data.omitted}
+        write_rows(path, data.carried(), found)
 
-    return _Outcome(paragraphs, fields, draw, columns)
+    return _Outcome(paragraphs, fields, draw, write)
 
 
 def _side_by_side(exact: ExactFit, variational: VariationalFit | None) -> str:

@@ -1,15 +1,16 @@
 """What a file contributes to a fit: one column of counts, or a matrix of genes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from vebpm_py._cli.cells import Cells
+from vebpm_py._cli.layout import listed
 from vebpm_py._cli.request import Request
-from vebpm_py._cli.table_files import ROW, listed, read_table
+from vebpm_py._cli.table_files import ROW, read_table
 from vebpm_py._cli.totals import find_totals
 from vebpm_py._data.errors import BadValueError
 
@@ -33,6 +34,9 @@ class Dataset:
     """Which rows have a missing value, if those are to be omitted."""
     fit: Callable[..., Any] | None = None
     """What takes the arguments, if not `fit_exact`."""
+    as_anndata: Callable[[], Any] | None = None
+    advice: dict[str, str] = field(default_factory=dict)
+    """For an option that a bad value names, the flags that stand for it with this file."""
 
 
 def read_column(request: Request) -> Dataset:
@@ -50,13 +54,19 @@ def read_column(request: Request) -> Dataset:
     }
     used = {role: table.name(name) for role, name in asked.items() if name is not None}
     measured = list(map(table.name, request.covariate or []))
-    cells = Cells(table, request.decimal, request.spellings, (*used.values(), *measured))
+    cells = Cells(table, request, (*used.values(), *measured))
     cells, about = _rows_of_data(cells.without_blank_rows(), used["x"], request.totals)
 
     numbers = {name: cells.numbers(name) for name in used.values()}
     covariates = {name: cells.covariate(name) for name in measured}
     covariates |= {table.name(name): cells.category(name) for name in request.category or []}
     arguments = {role: numbers[name] for role, name in used.items()}
+    if table.notes_row:
+        about["notes_row"] = table.notes_row
+    if ranged := cells.ranges(numbers[used["x"]]):
+        arguments["x"], arguments["upper"] = ranged
+        about["range_rows"] = int(np.sum(np.isnan(numbers[used["x"]]) & ~np.isnan(ranged[0])))
+        del numbers[used["x"]]  # The output keeps the words, which no one number stands for.
     about["columns"] = {_FLAGS.get(role, role): name for role, name in used.items()}
     if covariates:
         arguments["covariates"], about["columns"]["covariates"] = covariates, list(covariates)
@@ -67,13 +77,13 @@ def read_column(request: Request) -> Dataset:
     if request.omit_missing:
         given = (
             pl.Series(values, nan_to_null=True)
-            for values in (*numbers.values(), *covariates.values())
+            for values in (arguments["x"], *numbers.values(), *covariates.values())
         )
         omitted = np.any([column.is_null().to_numpy() for column in given], axis=0)
         about["omitted"] = int(omitted.sum())
 
     def where(error: BadValueError) -> str:
-        return cells.where(error.column or used[error.argument], error.position[0])
+        return cells.where(error.column or used.get(error.argument, used["x"]), error.position[0])
 
     def carried() -> Carried:
         stored = zip(table.names, cells.table.cells.drop(ROW), strict=True)

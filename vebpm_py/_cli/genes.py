@@ -1,7 +1,9 @@
-"""Reading a matrix of cells and genes: a 10x folder, a Matrix Market file or an .h5ad file."""
+"""Reading a matrix of cells and genes, from Matrix Market, Cell Ranger's .h5 or an .h5ad file."""
 
+import shlex
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,113 +11,165 @@ import numpy as np
 import polars as pl
 
 from vebpm_py._cli.datasets import Carried, Dataset
+from vebpm_py._cli.layout import listed, position
+from vebpm_py._cli.listings import matrices, read_listings
+from vebpm_py._cli.market import read_market
 from vebpm_py._cli.request import Request, check_sizes
-from vebpm_py._cli.table_files import position
+from vebpm_py._cli.table_files import parquet_parts
+from vebpm_py._data.cell_totals import is_gene, row_totals
 from vebpm_py._data.errors import BadValueError
+
+_Listed = tuple[Any, list[Any], Any]
+"""Cells x features; the features' ids, then any names and types; and any barcodes."""
 
 
 def holds_genes(path: Path) -> bool:
-    return path.is_dir() or path.name.lower().endswith((".mtx", ".mtx.gz", ".h5ad"))
+    if matrices(path):
+        return True
+    return not parquet_parts(path) if path.is_dir() else path.suffix.lower() in (".h5", ".h5ad")
 
 
 def read_genes(request: Request) -> Dataset:
-    """Read a matrix, with each cell's total as its exposure unless a column is named."""
-    request.refuse("a matrix of genes", "counts", "no_header", "decimal", "totals", "spellings")
-    request.refuse("a matrix of genes", "zero_truncated", "censored", "mixture")
-    if request.file.suffix.lower() == ".h5ad":
+    """Read a matrix, with each cell's total as its exposure unless one is named."""
+    refuse = partial(request.refuse, "a matrix of genes")
+    refuse("counts", "header", "no_header", "decimal", "spellings", "missing", "status_letters")
+    refuse("zero_truncated", "censored", "range", "mixture")
+    if request.totals == "keep":
+        raise ValueError("--totals keep is not supported with a matrix of genes")
+    suffix = "" if request.file.is_dir() else request.file.suffix.lower()
+    if suffix == ".h5ad":
         return _read_h5ad(request)
-    from vebpm_py._data.cell_totals import row_totals
+    request.refuse("a matrix that is not .h5ad", "exposure", "weights", "covariate", "category")
+    x, features, barcodes = _read_cell_ranger(request) if suffix == ".h5" else _read_mtx(request)
+    check_sizes(genes=x.shape[1])
+    features = features or [np.arange(1, x.shape[1] + 1)]
+    genes = is_gene(features[0], features[2] if len(features) > 2 else None)
+    x = x if genes.all() else x[:, genes]
+    columns = zip(("gene", "name"), features, strict=False)
+    names = [(name, pl.Series(column).filter(genes)) for name, column in columns]
 
-    x, names = _read_matrix_market(request)
-    return replace(_dataset(x, names, request), arguments={"x": x, "s": row_totals(x)})
+    def as_anndata() -> Any:
+        from anndata import AnnData
+
+        var = {name: column.cast(pl.String).to_list() for name, column in names}
+        obs = barcodes and {"obs_names": barcodes}
+        return AnnData(x.tocsr(), obs or None, {"var_names": var.pop("gene"), **var})
+
+    data = _dataset(x.shape, names, genes, request)
+    return replace(data, arguments={"x": x, "s": row_totals(x)}, as_anndata=as_anndata)
 
 
-def _dataset(x: Any, names: Carried, request: Request) -> Dataset:
-    cells, genes = x.shape
+def _dataset(shape: tuple[int, int], names: Carried, kept: Any, request: Request) -> Dataset:
+    cells, genes = shape
     if not cells or not genes:
         raise ValueError(f"the matrix is empty: {cells} cells x {genes} genes")
 
     def where(error: BadValueError) -> str:
         cell, *gene = error.position
-        column = f"gene {names[0][1][gene[0]]!r}" if gene else error.column or error.argument
-        return f"cell {cell + 1}, {column}: {error.value}"
+        columns = {"x": None, "s": request.exposure, "weights": request.weights}
+        column = error.column or columns.get(error.argument, error.argument)
+        place = [f"cell {cell + 1}", *(f"gene {names[0][1][j]!r}" for j in gene)]
+        return ", ".join(place + [repr(column)] * bool(column)) + f": {error.value}"
 
+    about = {"cells": cells, "genes": genes}
+    about |= {} if kept.all() else {"other_features": len(kept) - genes}
     columns = {"exposure": request.exposure or "cell totals"}
-    return Dataset({}, {"cells": cells, "genes": genes, "columns": columns}, where, lambda: names)
+    return Dataset({}, about | {"columns": columns}, where, lambda: names)
 
 
-def _genes_only(x: Any, feature_types: Any) -> tuple[Any, Any]:
-    """Leave out antibody and guide counts, which would distort the cells' totals."""
-    genes = np.flatnonzero(np.asarray(feature_types, object) == "Gene Expression")
-    return (x[:, genes], genes) if 0 < genes.size < x.shape[1] else (x, slice(None))
-
-
-def _read_matrix_market(request: Request) -> tuple[Any, Carried]:
-    from scipy.io import mminfo, mmread
-
-    request.refuse(
-        "a 10x folder or an .mtx file", "exposure", "weights", "covariate", "category", "layer"
-    )
-    path = request.file
-    if path.is_dir():
-        matrices = [*path.glob("*.mtx"), *path.glob("*.mtx.gz")]
-        if len({matrix.name.removesuffix(".gz") for matrix in matrices}) != 1:
-            raise ValueError(f"{path} is a folder with {len(matrices)} .mtx files; name one file")
-        path = min(matrices)
-    rows, columns, entries, *_ = mminfo(path.resolve(strict=True))
-    genes, cells = (columns, rows) if request.genes_in == "columns" else (rows, columns)
-    check_sizes(genes=genes, cells=cells, entries=entries)
-    x: Any = mmread(path)
-    x = x if request.genes_in == "columns" else x.T
-    x = x.tocsc() if hasattr(x, "tocsc") else x
-
-    prefix = path.name.partition("matrix.mtx")[0] if "matrix.mtx" in path.name else None
-    beside = (
-        path.with_name(f"{prefix}{name}.tsv{end}")
-        for name in ("features", "genes")
-        for end in (".gz", "")
-    )
-    listing = next((file for file in beside if prefix is not None and file.exists()), None)
-    if listing is None:
-        return x, [("gene", pl.int_range(1, genes + 1, eager=True))]
-    features = pl.read_csv(
-        listing, has_header=False, separator="\t", infer_schema=False, quote_char=None, glob=False
-    )
-    if len(features) != genes:
+def _read_mtx(request: Request) -> _Listed:
+    request.refuse("an .mtx file", "layer")
+    found = matrices(request.file)
+    if not found:
+        held = listed(sorted(file.name for file in request.file.iterdir())) or "nothing"
+        raise ValueError(f"{request.file} has no .mtx file or Parquet parts; it holds {held}")
+    if len(found) > 1:
         raise ValueError(
-            f"{listing} lists {len(features):,} genes but the matrix has {genes:,}; see --genes-in"
+            f"{request.file} has several samples; name one: {listed([*map(str, found)])}"
         )
-    x, kept = _genes_only(x, features[:, 2] if features.width > 2 else [])
-    features = features[kept]
-    return x, list(zip(("gene", "name"), features.get_columns(), strict=False))
+    x = read_market(found[0], request.encoding)
+    genes_in, records = read_listings(found[0], x.shape, request)
+    features = list(zip_longest(*records.get("genes", []), fillvalue=""))
+    barcodes = [record[0] for record in records.get("cells", [])]
+    return x.T if genes_in == "rows" else x, features, barcodes
+
+
+def _open_hdf5(path: Path) -> Any:
+    """Open a file whose arrays are all within the limits."""
+    import h5py  # type: ignore[import-untyped]
+
+    def check(_: str, stored: Any) -> None:
+        cells, genes = stored.attrs.get("shape", stored.attrs.get("h5sparse_shape", (0, 0)))
+        check_sizes(cells=cells, genes=genes, entries=getattr(stored, "size", None) or 0)
+
+    if not h5py.is_hdf5(path.resolve(strict=True)):
+        raise ValueError(f"{path} is not an HDF5 file")
+    file = h5py.File(path)
+    file.visititems(check)
+    return file
+
+
+def _read_cell_ranger(request: Request) -> _Listed:
+    from scipy import sparse
+
+    request.refuse("an .h5 file", "genes_in", "encoding")
+    with _open_hdf5(request.file) as file:
+        # Version 3 has the one group "matrix", and version 2 a group for each genome.
+        groups = [name for name in file if f"{name}/barcodes" in file and f"{name}/indptr" in file]
+        if not groups:
+            raise ValueError(f"{request.file} is not a matrix from Cell Ranger: it holds {[*file]}")
+        if request.layer not in groups and (request.layer or len(groups) > 1):
+            raise ValueError(f"{request.file} holds {listed(groups)}; pass --layer {groups[0]}")
+        group = file[request.layer or groups[0]]
+        keys = "features/id", "features/name", "features/feature_type", "genes", "gene_names"
+        features = [group[key].asstr("utf-8")[:].tolist() for key in keys if key in group]
+        genes, cells = group["shape"][:].tolist()
+        check_sizes(cells=cells, genes=genes)
+        parts = tuple(group[key][:] for key in ("data", "indices", "indptr"))
+        x = sparse.csr_array((parts[0].astype(float), *parts[1:]), (cells, genes))
+        x.check_format()  # An index out of range would be read or written unchecked.
+        if any(len(column) != genes for column in features):
+            raise ValueError(f"{request.file} does not list the {genes:,} genes of its matrix")
+        return x, features, group["barcodes"].asstr("utf-8")[:].tolist()
 
 
 def _read_h5ad(request: Request) -> Dataset:
     import anndata
-    import h5py  # type: ignore[import-untyped]
 
     from vebpm_py.anndata import fit
 
-    def check(_: str, stored: Any) -> None:
-        cells, genes = stored.attrs.get("shape", (0, 0))
-        check_sizes(cells=cells, genes=genes, entries=getattr(stored, "size", 0))
-
-    request.refuse("an .h5ad file", "genes_in")
-    with h5py.File(request.file.resolve(strict=True)) as file:
-        file.visititems(check)
-    adata, layer = anndata.read_h5ad(request.file), request.layer
+    request.refuse("an .h5ad file", "genes_in", "encoding")
+    with _open_hdf5(request.file) as file:
+        if "obs" not in file:
+            raise ValueError(f"{request.file} is not an AnnData file: it holds {[*file]}")
+    adata, layer, s = anndata.read_h5ad(request.file), request.layer, request.exposure
+    choices = [name for name in adata.layers if name] + ["raw"] * (adata.raw is not None)
     if layer == "raw" and layer not in adata.layers and adata.raw is not None:
         adata, layer = adata.raw.to_adata(), None
-    adata, _ = _genes_only(adata, adata.var.get("feature_types", []))
+    for stored in (adata.X, *adata.layers.values()):
+        if hasattr(stored, "check_format"):
+            stored.check_format()
+    genes = is_gene(adata.var_names, adata.var.get("feature_types"))
+    adata = adata if genes.all() else adata[:, genes].copy()
 
-    def column(name: str | None) -> Any:
-        return name and adata.obs.iloc[:, position(list(adata.obs), name)]
+    def column(name: str) -> Any:
+        return adata.obs.iloc[:, position(list(adata.obs), name)]
 
     covariates = {name: column(name) for name in request.covariate or []}
     covariates |= {name: column(name).astype("category") for name in request.category or []}
-    s, weights = column(request.exposure), column(request.weights)
+    names = [("gene", pl.Series(list(adata.var_names), dtype=pl.String))]
+    layers = " or ".join(
+        f"--layer {shlex.quote(name)}" for name in choices if name not in (request.layer, s)
+    )
     return replace(
-        _dataset(adata, [("gene", pl.Series(list(adata.var_names), dtype=pl.String))], request),
-        arguments={"layer": layer, "s": s, "weights": weights, "covariates": covariates or None},
+        _dataset(adata.shape, names, genes, request),
+        arguments={
+            "layer": layer,
+            "s": s if s is None or s in adata.layers else column(s),
+            "weights": request.weights and column(request.weights),
+            "covariates": covariates or None,
+        },
         fit=partial(fit, adata, inplace=False),
+        as_anndata=lambda: adata,
+        advice={"layer": f"; if the data is log-normalised or scaled, pass {layers}"},
     )

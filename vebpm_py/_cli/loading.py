@@ -15,11 +15,16 @@ def load(request: Request) -> Dataset:
     """Return the data that the request names."""
     check_targets(request)
     if request.mixture:
-        request.refuse(
-            "--mixture", "covariate", "category", "mean", "var", "zero_truncated", "censored"
-        )
+        request.refuse("--mixture", "covariate", "category", "mean", "var")
+        request.refuse("--mixture", "zero_truncated", "censored", "range")
+    if request.no_header:
+        request.refuse("--no-header", "header")
     if request.plot:
         import_module("matplotlib")  # A missing extra is reported before the work.
+    if request.output and request.output.suffix.lower() == ".h5ad":
+        if not holds_genes(request.file):
+            raise ValueError("--output as .h5ad needs a matrix of genes; write .csv or .parquet")
+        import_module("anndata")
     if holds_genes(request.file):
         return read_genes(request)
     if not request.file.is_file() or request.file.stat().st_size < _LARGE_BYTES:

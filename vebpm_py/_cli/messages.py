@@ -14,7 +14,6 @@ from vebpm_py._results.status import FitWarning
 _ADVICE = {
     "nan_policy": "; pass --omit-missing to leave such rows out",
     "allow_fractional": "; pass --allow-fractional to accept fractions",
-    "layer": "; name the raw counts with --layer, or --layer raw for .raw",
 }
 
 
@@ -25,7 +24,9 @@ def located(data: Dataset) -> Iterator[None]:
         yield
     except BadValueError as error:
         place = data.where(error) if error.position else f"--{error.argument} {error.value}"
-        raise ValueError(f"{place} {error.reason}{_ADVICE.get(error.option, '')}") from None
+        raise ValueError(
+            f"{place} {error.reason}{(_ADVICE | data.advice).get(error.option, '')}"
+        ) from None
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -42,10 +43,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def notices() -> Iterator[None]:
-    """Say when numba compiles, and give each warning one line."""
-    listening = event.install_listener("numba:compile", _CompileNotice())
-    with listening, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FitWarning)
+    """Say when numba compiles, and let no warning about a fit pass unseen."""
+    warnings.simplefilter("always", FitWarning)
+    with event.install_listener("numba:compile", _CompileNotice()):
         yield
-    for warning in caught:
-        print(f"vebpm: warning: {warning.message}", file=sys.stderr)

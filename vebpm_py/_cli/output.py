@@ -1,5 +1,6 @@
 """Writing results: strict JSON, and files that appear whole or not at all."""
 
+import io
 import json
 import math
 import os
@@ -13,9 +14,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from vebpm_py._cli.listings import listings, matrices
 from vebpm_py._cli.request import Request
+from vebpm_py._cli.table_files import has_text_form, parquet_parts
 
-_FORMATS = {"output": (".csv", ".tsv", ".parquet"), "plot": (".png", ".pdf", ".svg", ".jpg")}
+_FORMATS = {
+    "output": (".csv", ".tsv", ".parquet", ".h5ad"),
+    "plot": (".png", ".pdf", ".svg", ".jpg"),
+}
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
 
@@ -56,15 +62,15 @@ def check_targets(request: Request) -> None:
 def _inputs(source: Path) -> list[os.stat_result]:
     if str(source) == "-":
         return [os.fstat(sys.stdin.fileno())]
-    files = [source]
-    if source.is_dir() or ".mtx" in source.suffixes:
-        folder = source if source.is_dir() else source.parent
-        files += [
-            file
-            for name in ("features", "genes", "barcodes")
-            for file in folder.glob(f"*{name}.tsv")
-        ]
-    return [file.stat() for file in files]
+    found = matrices(source)
+    beside = [
+        file
+        for one in found
+        for files, own in listings(one).values()
+        for file in files
+        if own or len(files) == 1
+    ]
+    return [file.stat() for file in (source, *(found or parquet_parts(source)), *beside)]
 
 
 @contextmanager
@@ -82,6 +88,10 @@ def staging() -> Iterator[Callable[[Path], Path]]:
         yield stage
         for target, temporary in staged.items():
             temporary.replace(target)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        if not staged:
+            raise
+        raise OSError(f"{[*staged][-1]} cannot be written: {error}") from None
     finally:
         for temporary in staged.values():
             temporary.unlink(missing_ok=True)
@@ -107,10 +117,11 @@ def write_rows(
     if path.suffix == ".parquet":
         frame.write_parquet(path)
         return
-    if nested := [
-        name for name, kind in frame.schema.items() if kind.is_nested() or kind == pl.Binary
-    ]:
-        raise ValueError(f"the column {nested[0]!r} cannot be written as text; write .parquet")
+    for column in frame:
+        if not has_text_form(column):
+            raise ValueError(
+                f"the column {column.name!r} cannot be written as text; write .parquet"
+            )
     cells = [
         _inert(column.cast(pl.String))
         if column.dtype in (pl.String, pl.Categorical, pl.Enum)
@@ -121,6 +132,22 @@ def write_rows(
     with path.open("wb") as file:
         for part in (_inert(pl.Series(frame.columns)).to_frame().transpose(), pl.DataFrame(cells)):
             part.write_csv(file, include_header=False, separator=separator)
+
+
+def write_h5ad(path: Path, adata: Any, exact: Any, variational: Any, s: str | None) -> None:
+    """Write the cells and genes, with the results where `vebpm_py.anndata.fit` puts them."""
+    import h5py  # type: ignore[import-untyped]
+    from anndata.io import write_elem
+
+    from vebpm_py.anndata import _store
+
+    _store(adata, exact, "vebpm", "exact", s)
+    _store(adata, variational, "vebpm_variational", "variational", s)
+    adata.strings_to_categoricals()
+    # Built in memory, because HDF5 cannot close a file cleanly once a write to it has failed.
+    with h5py.File(image := io.BytesIO(), "w") as file:
+        write_elem(file, "/", adata)
+    path.write_bytes(image.getbuffer())
 
 
 def _inert(text: pl.Series) -> pl.Series:

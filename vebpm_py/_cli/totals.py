@@ -1,10 +1,13 @@
 """Finding rows that add up other rows, which would be fitted as if they were data."""
 
+import math
+
 import numpy as np
 import polars as pl
 
 from vebpm_py._cli.cells import Cells
 from vebpm_py._cli.table_files import ROW
+from vebpm_py._data.cell_totals import TALLIES
 
 _LABEL = (
     r"(?i)\b(sub)?tota(l[es]{0,2}|ux)\b|^\W*(sum|summe|gesamt|insgesamt|overall|all)(\W*$|\s*[(:])"
@@ -19,20 +22,19 @@ def find_totals(cells: Cells, counts: str) -> dict[int, str]:
     found: dict[int, str] = {}
     scanned = frame if len(frame) <= _SCANNED else pl.concat([frame.head(_ENDS), frame.tail(_ENDS)])
     for name in scanned.select(pl.col(pl.String)).columns:
-        labelled = scanned.filter(pl.col(name).str.contains(_LABEL))
+        labelled = scanned[name].str.contains(_LABEL)
         # A label on most rows, such as sex = "All", is a level and not a total.
-        if 2 * len(labelled) <= len(scanned):
-            found |= {
-                row: f"is labelled {label!r}" for row, label in labelled.select(ROW, name).rows()
-            }
+        labelled &= 2 * labelled.sum() <= len(scanned)
+        rows = scanned.filter(labelled | scanned[name].str.strip_chars().is_in(TALLIES))
+        found |= {row: f"is labelled {label!r}" for row, label in rows.select(ROW, name).rows()}
     rest = cells.without_rows(list(found))
     values = rest.numbers(counts)
-    ends = np.concatenate([values[:_ENDS], values[-_ENDS:]])
-    largest = np.fmax.reduce(ends, initial=0)
+    largest = float(np.fmax.reduce(values, initial=0))
     # Most tables are cleared by their first rows alone.
-    possible = largest >= _LEAST_SUM and np.nansum(values[:_ENDS], dtype=float) <= 2.0 * largest
-    if possible and np.nansum(values, dtype=float) == 2.0 * largest:
-        present, at = np.flatnonzero(~np.isnan(values)), int(np.nanargmax(values))
-        if at in (present[0], present[-1]) and np.count_nonzero(values > 0) > 3:
-            found[rest.table.cells[ROW][at]] = "holds the sum of the other counts"
+    possible = largest >= _LEAST_SUM and np.nansum(values[:_ENDS], dtype=float) <= 2.001 * largest
+    is_sum = possible and math.isclose(np.nansum(values, dtype=float), 2 * largest, rel_tol=1e-13)
+    if is_sum and np.count_nonzero(values > 0) > 3:
+        found[rest.table.cells[ROW][int(np.nanargmax(values))]] = (
+            "holds the sum of the other counts"
+        )
     return found
