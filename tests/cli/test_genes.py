@@ -128,6 +128,14 @@ def test_the_only_features_file_is_used(vebpm, name, third):
         assert "never overwritten" in vebpm.error("fit", vebpm.folder, "--output", listing)
 
 
+@pytest.mark.parametrize("separator", [",", ";", " \t "])
+def test_a_listing_saved_from_a_spreadsheet(vebpm, separator):
+    write(vebpm.folder / "matrix.mtx", np.r_[GENES, [[900, 40, 300]]])
+    text = "id,type\na,Gene Expression\nb,Gene\xa0Expression\nc,Antibody Capture\n"
+    vebpm.file(text.replace(",", separator).encode("utf-16"), "features.tsv")
+    assert vebpm.json("fit", vebpm.folder)["gene"] == ["a", "b"]
+
+
 def test_a_listing_that_does_not_fit_is_named(vebpm):
     vebpm.file(MATRIX, "matrix.mtx")
     listing = vebpm.file("a\nb\nc\nd\n", "GSM1_features.tsv")

@@ -36,6 +36,7 @@ SAVED = {
     "notes after a blank row": CLEAN + ",,\nAll figures are provisional,,\n",
     "a source with a number": CLEAN + "Source: ONS, 2020\n",
     "many notes": CLEAN + '"---"\n' + '"A note"\n' * 300,
+    "markdown fence": f"```csv\n{CLEAN}```\n",
     "row names": CLEAN.replace("town,", "").replace(",", "\t"),
     "remarks left off": CLEAN.replace(",s\n", ",s,note\n").replace(",4\n", ",4,high\n"),
     "an address": CLEAN.replace("Zürich 2", '"12 High Street,\nZürich"'),

@@ -43,7 +43,8 @@ def read_genes(request: Request) -> Dataset:
     x, features, barcodes = _read_cell_ranger(request) if suffix == ".h5" else _read_mtx(request)
     check_sizes(genes=x.shape[1])
     features = features or [np.arange(1, x.shape[1] + 1)]
-    genes = is_gene(features[0], features[2] if len(features) > 2 else None)
+    types = next((column for column in features[1:] if "Gene Expression" in column), None)
+    genes = is_gene(features[0], types)
     x = x if genes.all() else x[:, genes]
     columns = zip(("gene", "name"), features, strict=False)
     names = [(name, pl.Series(column).filter(genes)) for name, column in columns]

@@ -18,7 +18,7 @@ _VALUE = re.compile(
 _ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]$|\W+$|(?i:suppressed|not (applicable|available))$")
 _YEAR = re.compile(r"(1[89]|20)\d\d(\D.*)?")
 _REMARK = re.compile(r"\s*((sources?|(foot)?notes?)\s*:|#\s)", re.IGNORECASE)
-_RULE = re.compile(r"\s*[-=_]{3,}\s*")
+_RULE = re.compile(r"\s*[-=_`]{3,}\s*")
 _HAS_NUMBER = re.compile(r"\b\d")
 
 

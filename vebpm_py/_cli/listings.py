@@ -75,11 +75,12 @@ def read_listings(
 
 def _read(path: Path, encoding: str | None) -> Records:
     text = read_text(path, encoding)[:].decode()
-    separator = "," if ".csv" in path.name.lower() and "\t" not in text else "\t"
+    separator = next((mark for mark in "\t;," if mark in text.partition("\n")[0]), "\t")
     lines = filter(str.strip, io.StringIO(text))
     # Line by line, so that a stray quote in a name joins no two genes.
     records = [next(csv.reader([line.rstrip("\r\n")], delimiter=separator)) for line in lines]
-    if not records or not _HEADING.fullmatch(records[0][0].strip()):
+    records = [[" ".join(cell.split()) for cell in record] for record in records]
+    if not records or not _HEADING.fullmatch(records[0][0]):
         return records
     wanted = [k for k, name in enumerate(records[0]) if re.search("(?i)^$|id|name|symb|type", name)]
     return [[cell for k, cell in enumerate(row) if not k or k in wanted] for row in records[1:]]
