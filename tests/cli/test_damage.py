@@ -1,6 +1,7 @@
 """A damaged file gives the clean result or a refusal.
 
-The damage leaves digits alone, as a file with other digits is simply another file.
+The damage leaves digits alone, as a file with other digits is simply another file. So is a
+table whose header has lost a separator: it is what R writes, and is read so with a warning.
 """
 
 import gzip
@@ -55,7 +56,7 @@ def damage(draw, data):
 def assert_clean_or_refused(result, expected):
     if result.exit_code:
         assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    else:
+    elif "the header is one field short" not in result.stderr:
         assert_allclose(json.loads(result.stdout)["exact"]["loglik"], expected.loglik, rtol=1e-9)
 
 

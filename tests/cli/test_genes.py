@@ -100,6 +100,11 @@ def test_a_bad_line_is_named(vebpm, last):
     )
 
 
+def test_an_entry_outside_the_matrix(vebpm):
+    text = MATRIX.replace("2 3 4", "3 3 4").replace(START, START + "%a\n%b\n")
+    assert "Line 10: Row index out of bounds" in vebpm.error("fit", vebpm.file(text, "m.mtx"))
+
+
 def test_repeated_entries_add_up_without_wrapping(vebpm):
     text = f"{START}2 3 7\n{ENTRIES}" + "2 3 2000000000\n" * 2
     assert_fit(

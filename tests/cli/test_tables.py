@@ -161,6 +161,16 @@ def test_row_names_and_an_empty_last_column_are_ambiguous(vebpm, separator, name
         assert found["exact"]["loglik"] == vb.fit_exact(x).loglik
 
 
+@pytest.mark.parametrize("text", ['x,"note\n1,a\n2,"\n3,b\n9,c\n', '"x\n1\n2"\n3\n9\n'])
+def test_a_quote_in_the_header_loses_no_row(vebpm, text):
+    assert "row 1 opens a quote" in vebpm.error("fit", vebpm.file(text), *COUNTS)
+
+
+def test_a_header_one_field_short_is_never_passed_in_silence(vebpm):
+    result = vebpm.run("fit", vebpm.file(lines("x\ts", AREAS, A, A, separator="\t")), *COUNTS)
+    assert (result.exit_code, "warning: the header is one field" in result.stderr) == (0, True)
+
+
 def test_a_vector_from_r(vebpm):
     path = vebpm.file(lines('"x"', [f'"{k}"' for k in range(8)], A, separator=" "))
     assert prior(vebpm.json("fit", path, *COUNTS)) == (0.3236, 1.9847)
@@ -169,6 +179,7 @@ def test_a_vector_from_r(vebpm):
 def test_notes_are_reported_and_a_last_missing_count_is_no_note(vebpm):
     text = lines("area,x", AREAS, A)
     assert vebpm.json("fit", vebpm.file(text + "---\nA note\n"), *COUNTS)["notes_row"] == 10
+    assert vebpm.json("fit", vebpm.file(text + "# 9,4\n"), *COUNTS)["rows"] == 9
     for last in ("Fell,\n", "\nFell,\n", "\nFell,NA\n"):
         assert (
             vebpm.follow("--omit-missing", "fit", vebpm.file(text + last), *COUNTS)["omitted"] == 1

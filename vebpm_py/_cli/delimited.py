@@ -22,6 +22,8 @@ def read_delimited(request: Request) -> tuple[pl.DataFrame, Layout, bool]:
     whole = read_text(request.file, request.encoding)
     head = io.StringIO(whole[:HEAD_BYTES].decode(errors="ignore"), newline="")
     layout = find_layout(list(islice(head, _HEAD_LINES)), request)
+    for name in layout.names if layout.lines > layout.rows else []:
+        _refuse_swallowed_rows(pl.Series([name]), layout, layout.rows)
     data = _without_notes(whole, layout.separator)
     source = data if isinstance(data, bytes) else request.file.resolve()
     # A quote that opens no field, as in 5" pipe, is an ordinary character.
@@ -31,17 +33,17 @@ def read_delimited(request: Request) -> tuple[pl.DataFrame, Layout, bool]:
     if cells is None:
         cells = _parse_slowly(data[:].decode(), layout)
     for column in cells.select(pl.col(pl.String)) if quoted else []:
-        _refuse_swallowed_rows(column, layout)
+        _refuse_swallowed_rows(column, layout, layout.rows + 1)
     return cells, layout, data is not whole
 
 
-def _refuse_swallowed_rows(column: pl.Series, layout: Layout) -> None:
+def _refuse_swallowed_rows(column: pl.Series, layout: Layout, first_row: int) -> None:
     """Two stray quotes make one cell of the rows between them, with their numbers in it."""
     rows = column.str.contains("\n", literal=True).arg_true()
     edge, text = rf"[{layout.separator}\n]", column[rows]
     has_fields = text.str.contains(layout.separator, literal=True) | (len(layout.names) == 1)
     for at in rows.filter(has_fields & text.str.contains(rf"(^|{edge}) *\d[\d.,e+ \r]*({edge}|$)")):
-        row = layout.rows + at + 1
+        row = first_row + at
         raise ValueError(f"row {row} opens a quote that runs over other rows; {_QUOTE_ADVICE}")
 
 

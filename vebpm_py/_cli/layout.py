@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ _VALUE = re.compile(
 )
 _ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]$|\W+$|(?i:suppressed|not (applicable|available))$")
 _YEAR = re.compile(r"(1[89]|20)\d\d(\D.*)?")
-_REMARK = re.compile(r"\s*((sources?|(foot)?notes?)\s*:|#\s)", re.IGNORECASE)
+_REMARK = re.compile(r"\s*((sources?|(foot)?notes?)\s*:|#\s+[a-z])", re.IGNORECASE)
 _RULE = re.compile(r"\s*[-=_`]{3,}\s*")
 _HAS_NUMBER = re.compile(r"\b\d")
 
@@ -165,6 +166,11 @@ def _with_header(split: _Split, header: int, counts: str | None, certain: bool) 
         )
     rows = [split.records[k] for k in split.filled if k > header]
     if rows and all(len(row) == len(names) + 1 for row in rows) and _has_row_names(split, header):
+        # A header that has lost a name or a separator looks just the same.
+        warnings.warn(
+            "the header is one field short, so each row's first field is read as its name",
+            stacklevel=1,
+        )
         return split.below(header, ["", *names])
     # A separator at the end of every line makes no further column.
     while not names[-1] and not any(

@@ -33,13 +33,13 @@ def read_market(path: Path, encoding: str | None) -> Any:
     check_sizes(genes=min(rows, columns), cells=max(rows, columns), entries=entries)
     if not rows * columns or (symmetry == "symmetric" and rows != columns):
         raise ValueError(f"{path} declares a {symmetry} matrix of {rows} x {columns}")
-    body = data[header.end() :] + b"\n"
+    above, body = header[0].count(b"\n"), data[header.end() :] + b"\n"
     lines = pl.read_lines(body).to_series()
     place, expected = (
         ("", "") if form == "array" else (r"([0-9]+[ \t]+){2}", "a row, a column and ")
     )
     for at in (~lines.str.contains(rf"^[ \t]*({place}{_COUNT}[ \t]*)?$")).arg_true():
-        line = header[0].count(b"\n") + at + 1
+        line = above + at + 1
         raise ValueError(f"{path}, line {line}: {lines[at][:60]!r} is not {expected}a count")
     found = lines.str.contains(r"\S").sum()
     if form == "array" and symmetry == "symmetric":
@@ -48,5 +48,6 @@ def read_market(path: Path, encoding: str | None) -> Any:
         raise ValueError(f"{path} declares {entries:,} entries but holds {found:,}")
     del lines
     # As reals, 3.7 is not cut to 3 and sums do not wrap.
-    start = f"%%MatrixMarket matrix {form} real {symmetry}\n{' '.join(sizes)}".encode()
+    comments = "%\n" * (above - 1)  # So that SciPy's messages count lines as the file does.
+    start = f"%%MatrixMarket matrix {form} real {symmetry}\n{comments}{' '.join(sizes)}".encode()
     return sparse.csc_array(mmread(io.BytesIO(start + body), spmatrix=False))
