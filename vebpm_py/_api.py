@@ -1,6 +1,7 @@
 """The public names, which `vebpm_py` loads at first use."""
 
 from vebpm_py._checking.checker import check
+from vebpm_py._checking.comparison import Comparison, compare
 from vebpm_py._checking.divergence import Divergences, divergences
 from vebpm_py._checking.goodness import GoodnessOfFit, goodness_of_fit
 from vebpm_py._checking.path import TrickKL, poisson_trick_kl
@@ -9,6 +10,7 @@ from vebpm_py._checking.trick import TrickEstimate, poisson_trick, poisson_trick
 from vebpm_py._data.errors import BadValueError
 from vebpm_py._fit import fit_exact, fit_mixture, fit_variational
 from vebpm_py._model.priors import MixturePrior, Prior
+from vebpm_py._posterior.averaged import AveragedPosterior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py._posterior.distribution import PoissonLogNormal
@@ -16,12 +18,14 @@ from vebpm_py._posterior.exact import ExactPosterior, exact_posterior
 from vebpm_py._posterior.gaussian import (
     GaussianPosterior,
     VariationalPosterior,
+    laplace_posterior,
     variational_posterior,
 )
 from vebpm_py._posterior.mixture import MixturePosterior
 from vebpm_py._posterior.ranged import RangePosterior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
+from vebpm_py._results.inference import CoefficientTest, Summary
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import FitWarning, Status
 from vebpm_py._results.uncertainty import (
@@ -33,8 +37,11 @@ from vebpm_py._results.uncertainty import (
 )
 
 __all__ = [
+    "AveragedPosterior",
     "BadValueError",
+    "CoefficientTest",
     "ColumnsReport",
+    "Comparison",
     "ConfidenceIntervals",
     "DaskPosterior",
     "Divergences",
@@ -57,18 +64,21 @@ __all__ = [
     "Report",
     "StandardErrors",
     "Status",
+    "Summary",
     "TrickEstimate",
     "TrickKL",
     "Unseen",
     "VariationalFit",
     "VariationalPosterior",
     "check",
+    "compare",
     "divergences",
     "exact_posterior",
     "fit_exact",
     "fit_mixture",
     "fit_variational",
     "goodness_of_fit",
+    "laplace_posterior",
     "poisson_trick",
     "poisson_trick_kl",
     "poisson_trick_variance",

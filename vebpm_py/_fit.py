@@ -1,5 +1,6 @@
 """The public fits: read the data, build a model, solve it, and wrap the result."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import warn_of
 from vebpm_py._solve.collinearity import refuse_collinear
+from vebpm_py._solve.coordinate_ascent import NO_COUNTS
 from vebpm_py._solve.grids import FAMILIES
 from vebpm_py._solve.solver import Effort, Solver
 
@@ -106,6 +108,7 @@ def fit_exact(
     zero_truncated: bool = False,
     upper: Numbers = None,
     censored: Numbers = None,
+    share: bool = False,
     nan_policy: str = "raise",
     allow_fractional: bool = False,
     start: Start = None,
@@ -126,6 +129,9 @@ def fit_exact(
         Row i's count is known only to lie from x[i] to upper[i], which may be inf. Vectors only.
     censored : array_like of bool, optional
         Where true, that row's count is "x or more", as with an `upper` of inf.
+    share : bool
+        Let the columns of a matrix learn one prior on their sd. Posteriors and tests then borrow
+        from the other columns, which helps most when rows are few. Estimates do not change.
     nan_policy, allow_fractional, start, tol, max_iter, threads, progress
         As for `fit_variational`.
 
@@ -145,7 +151,10 @@ def fit_exact(
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
     workers = Workers(threads, progress)
     data = read_data(x, s, weights, policy, workers, covariates, zero_truncated, upper, censored)
-    return _fit(ExactFit, Solver(data, effort), mean, var, start)
+    if share and len(data.shape) == 1:
+        raise ValueError("share=True is for the columns of a matrix, but x is a vector")
+    fit = _fit(ExactFit, Solver(data, effort), mean, var, start)
+    return replace(fit, _share=True) if share else fit
 
 
 def fit_mixture(
@@ -217,6 +226,8 @@ def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, start: Star
     if data.design:
         refuse_collinear(model)
     fit = kind._solve(model, solver, None if start is None else _start(model, data, start))
+    if data.design.coding.numbers and (fit._solution.status > NO_COUNTS).any():
+        data.design.refuse_outlier()
     warn_of(fit.status, stacklevel=3)
     return fit
 

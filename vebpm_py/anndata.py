@@ -10,13 +10,15 @@ from anndata import AnnData
 
 from vebpm_py._common.arrays import Integers, Numbers
 from vebpm_py._data.cell_totals import is_gene, row_totals
+from vebpm_py._data.checks import check_count
 from vebpm_py._data.counts import tile_spans
 from vebpm_py._data.errors import BadValueError
-from vebpm_py._data.labels import check_indexes
+from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._fit import fit_exact, fit_variational
+from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit
 
-__all__ = ["fit"]
+__all__ = ["fit", "highly_variable_genes"]
 
 
 def fit(
@@ -56,7 +58,8 @@ def fit(
     copy : bool
         Write to a copy in memory, and return it.
     **options
-        As for `fit_exact`. `covariates` may be a list of columns of ``.obs``.
+        As for `fit_exact`. `covariates` may be a list of columns of ``.obs``, and `share` is
+        true unless you say otherwise.
 
     Examples
     --------
@@ -75,11 +78,55 @@ def fit(
     elif inplace and adata.is_view and adata.isbacked:
         raise ValueError("a view of a backed AnnData cannot be written to; pass copy=True")
     chosen = None if genes is None else _positions(adata, genes)
+    options = {"share": True, **options} if method == "exact" else options
     result = _fit_genes(adata, layer, s, method, options)
     if not inplace:
         return result
     _store(adata, result, key_added, method, s, chosen)
     return adata if copy else None
+
+
+def highly_variable_genes(
+    adata: AnnData, n_top_genes: int = 2000, *, key_added: str = "vebpm", **options: Any
+) -> None:
+    """Mark the genes with the most evidence of varying, in ``adata.var["highly_variable"]``.
+
+    Genes are ranked by the likelihood ratio of their var against 0. A gene seen in a few cells can
+    have a huge var on little evidence. scanpy's next steps read the mark.
+
+    Parameters
+    ----------
+    adata : AnnData
+    n_top_genes : int
+    key_added : str
+        The exact fit stored under this key is used, if it is of as many cells and no options are
+        given. Otherwise the genes are fitted now, and that is stored if the key is free.
+    **options
+        As for `fit`.
+
+    Examples
+    --------
+    >>> adata = AnnData(np.array([[0, 9], [7, 3], [0, 8], [1, 12]]))
+    >>> highly_variable_genes(adata, n_top_genes=1)
+    >>> adata.var["highly_variable"].tolist()
+    [True, False]
+    """
+    check_count("n_top_genes", n_top_genes)
+    key = _storable(key_added)
+    if key not in adata.uns:
+        fit(adata, key_added=key_added, **options)
+        options = {}
+    statistic = adata.var.get(f"{key}_statistic")
+    if statistic is None or options or adata.uns[key].get("cells") != adata.n_obs:
+        found = fit(adata, inplace=False, **options)
+        if not isinstance(found, ExactFit):
+            raise ValueError('genes are ranked by their exact fits; drop method="variational"')
+        statistic = found.overdispersion_test().statistic
+    genes = is_gene(adata.var_names, adata.var.get("feature_types"))
+    rank = pd.Series(np.where(genes, statistic, np.nan)).rank(method="first", ascending=False) - 1
+    adata.var["highly_variable"] = (rank < n_top_genes).to_numpy()
+    adata.var["highly_variable_rank"] = rank.where(rank < n_top_genes).to_numpy()
+    adata.uns["hvg"] = {"flavor": "vebpm"}
 
 
 def _fit_genes(
@@ -95,12 +142,9 @@ def _fit_genes(
     others = _layers(adata, layer, s if isinstance(s, str) else None)
     s = _named_exposure(adata, s) if isinstance(s, str) else s
     # The matrix carries no labels, so the fit cannot check anything against it.
-    named = covariates if isinstance(covariates, dict) else {}
     check_indexes(obs=adata.obs, s=s, weights=options.get("weights"), covariates=covariates)
-    check_indexes(obs=adata.obs, **{f"covariates[{name!r}]": named[name] for name in named})
-    check_indexes(genes=adata.var, mean=options.get("mean"), var=options.get("var"))
-    if isinstance(s, pd.DataFrame) and s.shape == x.shape:
-        check_indexes(genes=adata.var, s=s.iloc[0])
+    by_entry = s if np.shape(s) == x.shape else None
+    check_columns(adata.var_names, mean=options.get("mean"), var=options.get("var"), s=by_entry)
     if s is None:
         s, options["weights"] = _cell_totals(adata, x, options.get("weights"))
     try:
@@ -174,6 +218,7 @@ def _store(
     adata.obsm.update(posteriors)
     exposure = "cell totals" if s is None else s if isinstance(s, str) else "given"
     adata.uns[key] = {"method": method, "s": exposure, "columns": [*columns], "obsm": [*posteriors]}
+    adata.uns[key]["cells"] = adata.n_obs
 
 
 def _storable(name: str) -> str:

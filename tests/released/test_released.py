@@ -20,7 +20,11 @@ import vebpm_py.plots
 from vebpm_py._cli.app import app
 
 HERE = Path(__file__).parent
-UPGRADES = {}
+UPGRADES = {
+    'adata.layers["vebpm_sd"].shape': 'adata.obsm["vebpm_sd"].shape',
+    "(2000, 50))\n": "(2000, 2))\n",
+    "fit.posterior[:3].sf": "fit.plug_in_posterior[:3].sf",
+}
 
 pytestmark = pytest.mark.usefixtures("scratch_clone")
 
@@ -62,7 +66,7 @@ def test_fields_and_keywords(name, members):
 
 def assert_contains(found, expected):
     if isinstance(expected, dict):
-        for key in expected.keys() - {"n_iter", "gap"}:
+        for key in expected.keys() - {"n_iter", "gap", "verdict"}:
             assert_contains(found[key], expected[key])
         assert expected.keys() <= found.keys()
     elif isinstance(expected, list):

@@ -14,7 +14,7 @@ from vebpm_py._fit import both_fits
 from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.exact import ExactPosterior
-from vebpm_py._posterior.fitted import posterior_of
+from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._posterior.gaussian import GaussianPosterior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
@@ -22,7 +22,7 @@ from vebpm_py._results.fits import Fit, VariationalFit
 TRICK_STANDARD_ERRORS = 5.0
 
 _WORST, _TYPICAL, _REPLICATES = 5, 7, 4000
-_SAMPLE = 1 << 16
+_SAMPLE, _AVERAGED = 1 << 16, 32
 _MOST_FETCHED = 1 << 20
 
 
@@ -74,7 +74,7 @@ def check(
 def exact_under(fit: Fit) -> Posterior:
     """Return the exact posterior under the prior of any fit."""
     model = replace(fit._model, likelihood=EXACT)
-    return posterior_of(fit._solver.data, model, fit._solution.theta)
+    return Fitted(model, fit._solution.theta).of_data(fit._solver.data)
 
 
 def _compared(fit: Fit, q: Posterior) -> tuple[range, GaussianPosterior, ExactPosterior, Floats]:
@@ -128,7 +128,16 @@ def _check_vector(
         tested,
         trick,
         bool(agrees.all()),
+        _plug_in_coverage(exact, rows.step * sample[:: -(-sample.size // _AVERAGED)]),
     )
+
+
+def _plug_in_coverage(exact: ExactFit, rows: Integers) -> float:
+    """Return the averaged posterior's mass in the plug-in one's 95% intervals, over some rows."""
+    if not exact._averaging.matters.any():
+        return 0.95
+    low, high = exact.plug_in_posterior[rows].compute().interval(0.95)
+    return float(np.diff(exact.posterior[rows].compute().cdf([low, high]), axis=0).mean())
 
 
 def _spread(

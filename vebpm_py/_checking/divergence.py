@@ -64,7 +64,7 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     ----------
     q : GaussianPosterior
     p : ExactPosterior
-        Of the same shape.
+        Of the same shape. A fit's `AveragedPosterior` counts as its `plug_in_posterior`.
 
     Returns
     -------

@@ -5,6 +5,7 @@ import numpy as np
 from vebpm_py._common.arrays import Column, Floats
 from vebpm_py._kernels.shape import POINT_MASS, best_gaussian
 from vebpm_py._model.rowwise import apply
+from vebpm_py._posterior.averaged import AveragedPosterior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.blocks import MatrixPosterior
 from vebpm_py._posterior.exact import ExactPosterior
@@ -14,6 +15,7 @@ from vebpm_py._posterior.gaussian import GaussianPosterior, VariationalPosterior
 def paired(q: Posterior, p: Posterior) -> tuple[GaussianPosterior, ExactPosterior]:
     """Check that q and p can be compared row by row."""
     q, p = (side[:, :] if isinstance(side, MatrixPosterior) else side for side in (q, p))
+    p = p._plug_in if isinstance(p, AveragedPosterior) else p
     if not isinstance(q, GaussianPosterior) or not isinstance(p, ExactPosterior):
         raise TypeError(
             "q must be a GaussianPosterior and p an ExactPosterior, both in memory; "

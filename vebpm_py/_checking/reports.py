@@ -22,6 +22,7 @@ GOOD_VAR_ERROR, POOR_VAR_ERROR = 0.05, 0.15
 NEGLIGIBLE_ERRORS = 0.25
 """An error in var of fewer standard errors than this does not count."""
 
+_LEAST_MISS = 0.01
 _FAILED = ["unbounded", "max_iter"]
 _ADVICE = {
     "good": "The variational fit can be used as it is.",
@@ -97,6 +98,9 @@ class Report(_Comparison):
         trick estimated again, as `trick`.
     trick_agrees : bool
         Whether the trick and quadrature agree on all of those, within 5 standard errors.
+    plug_in_coverage : float
+        The mass that the averaged posterior has in a 95% interval that takes the fitted prior as
+        known, as q's do; the mean over up to 32 rows.
     variational, exact : Fit
     exact_prior, var_error, var_error_in_se, mean_error_in_se, grade, verdict
 
@@ -116,6 +120,7 @@ class Report(_Comparison):
     trick_rows: Integers
     trick: TrickKL
     trick_agrees: bool
+    plug_in_coverage: float
 
     @property
     def grade(self) -> str:
@@ -142,10 +147,16 @@ class Report(_Comparison):
             if unfinished
             else ""
         )
+        advice, missed = _ADVICE[self.grade], 0.95 - self.plug_in_coverage
+        if missed > max(0.95 - self.spread["coverage"][1], _LEAST_MISS):
+            advice = (
+                "Taking the fitted prior as known is the larger error: it leaves a 95% interval "
+                f"with {self.plug_in_coverage:.0%} of the mass. Use the posterior of fit_exact."
+            )
         return (
             f"The approximation is {self.grade}: q overlaps the exact posterior by at least "
             f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and var {var}. "
-            f"{_ADVICE[self.grade]}{caveat}"
+            f"{advice}{caveat}"
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -158,6 +169,7 @@ class Report(_Comparison):
             "var_error_in_se",
             "mean_error_in_se",
             "trick_agrees",
+            "plug_in_coverage",
             "grade",
             "verdict",
         )

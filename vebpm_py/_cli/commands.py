@@ -124,7 +124,7 @@ def _fit_genes(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
         if path.suffix == ".h5ad" and data.as_anndata:
             write_h5ad(path, data.as_anndata(), exact, variational, request.exposure)
         else:
-            write_rows(path, data.carried(), exact.to_dict() | beside)
+            write_rows(path, data.carried(), exact.to_dict() | exact._tests() | beside)
 
     return _Outcome(
         [repr(exact), repr(variational), *hint],
@@ -141,7 +141,7 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
     fields = {"exact": exact.to_dict(), "variational": variational and variational.to_dict()}
     fits: dict[str, Any] = {"": exact}
     if exact.status == Status.BOUNDARY:
-        paragraphs.append(f"Note: {MEANING[exact.status]}, and intervals for rates have no width.")
+        paragraphs.append(f"Note: {MEANING[exact.status]}.")
     if request.zero_truncated:
         paragraphs.append(repr(unseen := exact.unseen()))
         fields["unseen"] = asdict(unseen)

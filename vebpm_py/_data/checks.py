@@ -72,9 +72,15 @@ def as_numbers(name: str, value: Numbers) -> NDArray[Any]:
 def _unwrapped(name: str, value: Any) -> Any:
     """Open the containers from which NumPy would take wrong numbers, or lose a mask."""
     if is_dask(value):
-        return value.compute()
+        value = value.compute()
+    elif type(value).__module__.startswith("anndata") and hasattr(value, "format"):
+        value = value[:]  # A sparse matrix on disk.
     if is_sparse(value):
-        return as_csc(value.reshape(value.shape[0], -1)).toarray().reshape(value.shape)
+        return (
+            as_csc(value if value.ndim == 2 else value.reshape(-1, 1))
+            .toarray()
+            .reshape(value.shape)
+        )
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
         return np.ma.stack(value) if len({np.shape(row) for row in value}) == 1 else value
     if is_instance(value, "polars", "Series") or is_instance(value, "polars", "DataFrame"):

@@ -128,7 +128,8 @@ class Counts:
 
     def column(self, j: int) -> "Counts":
         """Return one column: in memory, unless it is all there is."""
-        return self if self.x.shape[1] == 1 else self.select(ALL, slice(j, j + 1)).copied()
+        alone = self.x.shape[1] == 1 and isinstance(self.x, np.ndarray)
+        return self if alone else self.select(ALL, slice(j, j + 1)).copied()
 
     def reduce(self, task: Task[T], merge: Merge[T], step: int = 0) -> list[T]:
         """Run a task on each tile, and merge the results down each run of `step` columns."""

@@ -25,7 +25,7 @@ from vebpm_py._data.rows import NO_DESIGN
 MAX_COVARIATES = 500
 
 _SAMPLE = 1024
-_FURTHEST = 1e10  # Times the usual distance from the median. Beyond, the other rows lose digits.
+_FURTHEST = 1e8
 
 
 @dataclass(frozen=True)
@@ -88,16 +88,31 @@ class Design:
         return self.values[len(self.coding.effects) :]
 
     @cached_property
+    def _sample(self) -> Floats:
+        rows = slice(None) if self.counted.all() else np.flatnonzero(self.counted)
+        numbers = self.numbers[:, rows]
+        return np.sort(numbers[:, :: max(1, numbers.shape[1] // _SAMPLE)])
+
+    @property
     def centre(self) -> Floats:
         """A value of each number that no outlier can move."""
-        sample = np.sort(self.numbers[:, :: max(1, self.values.shape[1] // _SAMPLE)])
-        low, centre, high = sample[:, [k * sample.shape[1] // 4 for k in (1, 2, 3)]].T
-        usual, (low, high) = high - low, self.extremes
-        for k in np.flatnonzero((high - low > _FURTHEST * usual) & (usual > 0)):
-            far = abs(self.numbers[k] - centre[k]) > 0.5 * _FURTHEST * usual[k]
-            fault = Fault(far, "is too far from the other values to be fitted beside them")
+        return self._sample[:, self._sample.shape[1] // 2]
+
+    @cached_property
+    def outlying(self) -> Floats:
+        """Each number's range, over its usual distance from the centre."""
+        apart = abs(self._sample - self.centre[:, None])
+        usual = [np.median(own[own > 0]) if own.any() else np.inf for own in apart]
+        return floats(np.ptp(self.extremes, axis=0) / usual)
+
+    def refuse_outlier(self) -> None:
+        """Raise if a value is so extreme that the other rows lose their digits beside it."""
+        for k in np.flatnonzero(self.outlying > _FURTHEST):
+            apart = abs(self.numbers[k] - self.centre[k]) * self.counted
+            fault = Fault(
+                apart == apart.max(), "is too far from the other values to be fitted beside them"
+            )
             refuse_first("covariates", self.numbers[k], fault, column=list(self.coding.numbers)[k])
-        return floats(centre)
 
     @cached_property
     def level_counts(self) -> Integers:
@@ -108,6 +123,9 @@ class Design:
     def for_rows(self, counted: Booleans) -> "Design":
         """Let only these rows take part, and drop the levels that none of them has."""
         design, old = replace(self, counted=counted), self.coding
+        if not counted.all():
+            own = self.numbers[:, counted]
+            design = replace(design, extremes=np.array([own.min(axis=1), own.max(axis=1)]))
         if old.effects and not counted.all():
             used = replace(self, values=self.values[:, counted]).level_counts > 0
             kept = {name: used[places[:-1]] for name, places in old.effects.items()}
@@ -144,6 +162,8 @@ def read_design(
             raise ValueError(f"{label} must have one value for each row")
         rows = len(column) if rows is None else rows
         check_length(label, len(column), rows)
+    if not rows:
+        raise ValueError("covariates have no rows")
     known = {} if fitted is None else fitted.coding.levels
     categories = {
         name: _categorical(column)
@@ -153,7 +173,7 @@ def read_design(
     levels = {name: tuple(given.categories) for name, given in categories.items()}
     coding = Coding(dict.fromkeys(columns) | levels, by_name) if fitted is None else fitted.coding
     _check_width(coding)
-    values = np.empty((len(columns), rows or 0))
+    values = np.empty((len(columns), rows))
     gaps = [np.zeros(values.shape[1], bool)]
     for row, (name, places) in zip(values, coding.effects.items(), strict=False):
         given = categories[name]

@@ -1,12 +1,12 @@
 """The one way in for counts: every fit, posterior and prediction checks its arguments here."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Numbers
+from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import (
     Policy,
@@ -45,9 +45,25 @@ class Data:
     """Empty with covariates, whose rows do not compress."""
 
     def column(self, j: int) -> "Data":
-        counts = self.counts.column(j)
-        summaries = [] if self.design else summarise(counts)
-        return Data(counts, self.shape[:1], None, self.design, None, summaries)
+        return self._part(self.counts.column(j), self.shape[:1])
+
+    def columns(self, chosen: Integers) -> "Data":
+        """Return the columns at sorted, distinct positions."""
+        if chosen.size == self.counts.x.shape[1]:
+            return self
+        return self._part(self.counts.select(ALL, chosen), (self.shape[0], chosen.size))
+
+    def _part(self, counts: Counts, shape: tuple[int, ...]) -> "Data":
+        return Data(
+            counts, shape, None, self.design, None, [] if self.design else summarise(counts)
+        )
+
+    @cached_property
+    def totals(self) -> Floats:
+        """The number of observations in each column, and the sum of their counts."""
+        if self.ranges:
+            return _totals(self.rows(), 0)
+        return np.hstack(self.counts.reduce(_totals, partial(reduce, np.add)))
 
     def rows(self) -> Rows:
         """Return a vector's observations as they were recorded."""
@@ -92,7 +108,8 @@ def read_data(
         if upper is not None:  # An omitted row has no range.
             upper = np.where(rows.log_s > -np.inf, upper, 0)
             counts = replace(counts, weights=counts.weights * (upper <= rows.x)[:, None])
-        ranges = read_ranges(rows, upper, zero_truncated)
+        if zero_truncated or (upper is not None and (upper > rows.x).any()):
+            ranges = read_ranges(rows, upper, zero_truncated)
     summaries = [] if design else summarise(counts)
     parts = [summary.rows for summary in summaries] + [r for r, _ in getattr(ranges, "parts", [])]
     if not (design or any(map(len, parts))):
@@ -201,3 +218,10 @@ def _counted(counts: Counts) -> Booleans:
     alike = not (counts.policy.omits or counts.s.shape[1] > 1 or isinstance(counts, Checked))
     masks = (counts.select(ALL, slice(0, 1)) if alike else counts).map_columns(of)
     return np.broadcast_to(reduce(np.logical_or, masks), counts.x.shape[0])
+
+
+def _totals(rows: Rows, _: int) -> Floats:
+    weight = np.tile(rows.weight, len(rows) // max(rows.weight.size, 1))
+    weight *= np.tile(rows.log_s > -np.inf, len(rows) // max(rows.log_s.size, 1))
+    sums = np.array([weight, weight * rows.x]).cumsum(axis=1)
+    return np.diff(np.hstack([np.zeros((2, 1)), sums])[:, rows.bounds])

@@ -26,6 +26,7 @@ Strided: TypeAlias = Annotated[_Floats, types.Array(types.float64, 2, "A", reado
 Indices: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 OutVector: TypeAlias = Annotated[_Floats, types.float64[::1]]
 OutMatrix: TypeAlias = Annotated[_Floats, types.float64[:, ::1]]
+OutCube: TypeAlias = Annotated[_Floats, types.float64[:, :, ::1]]
 OutFlags: TypeAlias = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
 OutIndices: TypeAlias = Annotated[NDArray[np.int64], types.int64[::1]]
 

@@ -48,7 +48,10 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
     faint = log_lam < -600.0
     any_faint = any_of(faint & (log_lam > -math.inf))
     wide = (var > _WIDE_VAR) & (log_lam < 1.4)
-    any_wide, cliff = any_of(wide), where(wide, at_most(0.4 - log_lam, var + 9.0 * sqrt(var)), 0.0)
+    any_wide, cliff = (
+        any_of(wide),
+        where(wide, at_most(0.4 - log_lam, at_most(var + 9.0 * sqrt(var), 2e6)), 0.0),
+    )
     fine, coarse = where(wide, 0.75 * spacing, spacing), 0.6 * sqrt(var)
     mass = spread(0.0 if any_wide else 1.0)
     s_d2 = s_d3 = s_drop = s_yd = s_yd2 = s_yd3 = spread(0)

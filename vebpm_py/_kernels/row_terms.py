@@ -13,6 +13,7 @@ from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, helper, inlined,
 from vebpm_py._kernels.lanes import (
     WIDTH,
     any_of,
+    at_least,
     floor,
     gather,
     load,
@@ -147,3 +148,13 @@ def terms_by_count(likelihood: int, x: Vector, eta: Vector, var: float, out: Out
     for k in range(6):
         for i in range(nodes, used):
             out[k, np.uint32(asked[2, i])] = answers[k, i]
+
+
+@kernel
+def exact_terms_apart(x: Vector, eta: Vector, var: Vector, out: OutMatrix) -> None:
+    """Do what `exact_terms` does, for rows that each have their own variance."""
+    for i in range(0, eta.size, WIDTH):
+        own_var = at_least(load(var, i), 1e-20)
+        log_lam, gap, height = peak(load(x, i), load(eta, i), own_var)
+        log_mass, slope, second, third, fourth = shape_series(log_lam, own_var)
+        _store_terms(out, i, heat_terms(height + log_mass, gap + slope, second, third, fourth))

@@ -6,7 +6,8 @@ design has a row for each effect, of positions in theta, and then one for each n
 The result is an *expansion*, with a row for each entry of theta and a last one for the value:
 
     [j, 0]          the Hessian's diagonal
-    [j, k - P - 1]  its entry (j, k) for k > j, where P is the length of theta
+    [j, 1]          the third derivative in a level or the intercept, for an exact likelihood
+    [j, k - P - 1]  the Hessian's entry (j, k) for k > j, where P is the length of theta
     [j, -1]         the gradient, and at [-1, -1] the value
 
 No two levels of the first effect meet in a row, so they have no columns. Expansions add.
@@ -31,7 +32,7 @@ from vebpm_py._kernels.spans import Swept, between, counted_from
 
 _BLOCK = 1 << 13  # Enough rows to share tables, and few enough to stay in the cache.
 _RUN = 8 * WIDTH
-_PLACES = (-1, -1), (-3, -1), (-2, -1), (-3, 0), (-3, -2), (-2, 0)  # Of each term's plain sum.
+_PLACES = (-1, -1), (-3, -1), (-2, -1), (-3, 0), (-3, -2), (-2, 0), (-3, 1)  # Of the plain sums.
 
 
 @inlined
@@ -63,19 +64,28 @@ def _dot(terms: OutMatrix, z: OutMatrix, which: tuple[int, int], size: int) -> f
     return total(partial)  # type: ignore[no-any-return]
 
 
+@inlined
+def _term(terms: Matrix, k: int, i: int) -> Lanes:
+    """Return one of the six terms, or the third derivative that the heat equation gives."""
+    row = terms.shape[1]
+    if k < 6:
+        return load(terms, k * row + i)
+    return 2.0 * (load(terms, 4 * row + i) - load(terms, row + i) * load(terms, 3 * row + i))
+
+
 @merged
 def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
     """Add the rows' weighted terms to the expansion, by the chain rule through eta."""
     x, _, weight, design = rows
     numbers = scaling.shape[1]
     effects, row, column = len(design) - numbers, len(out) - numbers - 3, out.shape[1] - numbers - 3
-    sums, weighted, z = np.zeros((6, WIDTH)), np.empty((7, _RUN)), np.empty((numbers, _RUN))
+    sums, weighted, z = np.zeros((7, WIDTH)), np.empty((8, _RUN)), np.empty((numbers, _RUN))
     for begin in range(0, x.size, _RUN):
         size = min(_RUN, x.size - begin)
         for i in range(0, size, WIDTH):
             counted, by = counted_from(x, eta, weight, begin + i), load(weight, begin + i)
-            for k in range(6):
-                term = where(counted, by * load(terms, k * terms.shape[1] + begin + i), 0.0)
+            for k in range(7):
+                term = where(counted, by * _term(terms, k, begin + i), 0.0)
                 store(sums, k * WIDTH, load(sums, k * WIDTH) + term)
                 if len(design):
                     store(weighted, k * _RUN + i, term)
@@ -85,18 +95,19 @@ def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatri
                 value = _standardised(number, scaling, j, begin + i)
                 second = value * load(weighted, 3 * _RUN + i)
                 store(z, j * _RUN + i, value)
-                store(weighted, 6 * _RUN + i, second)
+                store(weighted, 7 * _RUN + i, second)
                 by_intercept += second
             out[row + j, -1] += _dot(weighted, z, (1, j), size)
             out[row + j, -2] += _dot(weighted, z, (4, j), size)
             out[row + j, -3] += total(by_intercept)
             for k in range(j + 1):
-                out[row + k, column + j if k < j else 0] += _dot(weighted, z, (6, k), size)
+                out[row + k, column + j if k < j else 0] += _dot(weighted, z, (7, k), size)
         for effect in range(effects):
             levels = design[effect, begin : begin + size]
             for i in range(size):
                 level = np.uint32(levels[i])
                 out[level, 0] += weighted[3, i]
+                out[level, 1] += weighted[6, i]
                 out[level, -1] += weighted[1, i]
                 out[level, -2] += weighted[4, i]
             for k in range(column, column + numbers):

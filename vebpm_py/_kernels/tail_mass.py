@@ -1,8 +1,10 @@
 """Tail masses and quantiles, by Gauss-Legendre panels that march away from a log-concave peak."""
 
+import math
+
 import numpy as np
 
-from vebpm_py._kernels.elementary import LOG_TWO_PI, exp, log, log_from_zero
+from vebpm_py._kernels.elementary import LOG_TWO_PI, exp, log, log_from_zero, log_poisson
 from vebpm_py._kernels.jit import OutVector, Vector, helper, inlined, kernel
 from vebpm_py._kernels.lanes import (
     WIDTH,
@@ -107,19 +109,60 @@ def _log_marginal(x: Lanes, eta: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes
     return height + log_mass, gap + first, second
 
 
+@helper
+def _log_next(
+    x: Lanes, eta: Lanes, var: Lanes, seen: Lanes, seen_eta: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Do `_log_marginal` for x together with an earlier count at the same mu, if there is one."""
+    if not any_of(seen_eta > -math.inf):
+        return _log_marginal(x, eta, var)
+    # Their sum is a count of the same kind, which a binomial splits.
+    total, both = x + seen, at_least(eta, seen_eta) + log(1.0 + exp(-abs(eta - seen_eta)))
+    value, slope, curvature = _log_marginal(total, both, var)
+    log_total, share = log(at_least(total, 1.0)), exp(eta - both)
+    own, other = log_total + eta - both, log_total + seen_eta - both
+    value += log_poisson(x, own, exp(own)) + log_poisson(seen, other, exp(other))
+    value -= log_poisson(total, log_total, exp(log_total))
+    lam = total - slope
+    return value, x - lam * share, (curvature * share - lam * (1.0 - share)) * share
+
+
 @kernel
-def count_tail(x: Vector, eta: Vector, var: Vector, log_tail: OutVector, slope: OutVector) -> None:
+def joint_counts(
+    x: Vector, eta: Vector, var: Vector, seen: Vector, seen_eta: Vector, out: OutVector
+) -> None:
+    """Fill log p(x, seen), for two counts that share their mu."""
+    for i in range(0, out.size, WIDTH):
+        earlier = load(seen, i), load(seen_eta, i)
+        store(out, i, _log_next(load(x, i), load(eta, i), load(var, i), *earlier)[0])
+
+
+@kernel
+def count_tail(
+    x: Vector,
+    eta: Vector,
+    var: Vector,
+    seen: Vector,
+    seen_eta: Vector,
+    log_tail: OutVector,
+    slope: OutVector,
+) -> None:
     """Fill log P(X >= x) where the slope comes out positive, and log P(X < x) elsewhere; x > 0.
 
     P(X >= x) has derivative x p(x) in eta, so both are tails of p(x) as a function of eta. That
-    needs no incomplete gamma function, and keeps its digits at any count.
+    needs no incomplete gamma function, and keeps its digits at any count. It still holds given an
+    earlier count `seen`; where there is none, its eta is -inf.
     """
     for i in range(0, log_tail.size, WIDTH):
         count, origin, prior_var = load(x, i), load(eta, i), load(var, i)
-        height, tilt, curvature = _log_marginal(count, origin, prior_var)
-        remote = ~(height > _REMOTE)
+        given, given_eta = load(seen, i), load(seen_eta, i)
+        height, tilt, curvature = _log_next(count, origin, prior_var, given, given_eta)
+        log_given = spread(0)
+        if any_of(given_eta > -math.inf):
+            log_given = _log_marginal(given, given_eta, prior_var)[0]
+        remote = ~(height - log_given > _REMOTE)
         side, steepness = where(tilt > 0.0, -1.0, 1.0), tilt
-        smooth = 2.0 + sqrt(prior_var)
+        smooth = 2.0 + where(given_eta > -math.inf, 0.0, sqrt(prior_var))
         mass = edge = spread(0)
         for _ in range(_MOST_PANELS):
             log_lam = log(at_least(count - steepness, 1e-16))
@@ -127,12 +170,12 @@ def count_tail(x: Vector, eta: Vector, var: Vector, log_tail: OutVector, slope: 
             density = spread(0)
             for k in range(_NODES.size):
                 point = origin + (edge + side * width * _NODES[k])
-                value, steepness, curvature = _log_marginal(count, point, prior_var)
+                value, steepness, curvature = _log_next(count, point, prior_var, given, given_eta)
                 density = where(remote, 0.0, exp(value - height))
                 mass += density * width * _WEIGHTS[k]
             edge += side * width
             if not any_of(density > NEGLIGIBLE):
                 break
         mass = where(remote, 1.0 / at_most(abs(tilt), 1e300), mass)
-        store(log_tail, i, height + log(count * mass))
+        store(log_tail, i, height - log_given + log(count * mass))
         store(slope, i, tilt)

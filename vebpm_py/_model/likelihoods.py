@@ -3,14 +3,16 @@
 Each gives six terms: its log, then its derivatives in the order of `_kernels.q_step.Terms`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, floats
+from vebpm_py._common.arrays import Floats, Numbers, floats, part
 from vebpm_py._kernels.lanes import WIDTH
-from vebpm_py._kernels.row_terms import exact_terms, variational_terms
+from vebpm_py._kernels.row_terms import exact_terms, exact_terms_apart, variational_terms
 from vebpm_py._kernels.tail_mass import count_tail
 from vebpm_py._model.rowwise import apply
 from vebpm_py._model.tables import rowwise_by_count
@@ -26,9 +28,13 @@ class Likelihood:
     objective: str
     kernel: Callable[[Floats, Floats, float, Floats], None]
 
-    def terms(self, x: Floats, eta: Floats, var: float) -> Floats:
+    def terms(self, x: Floats, eta: Floats, var: Numbers) -> Floats:
+        """Return the six terms of each row. The exact ones may have a variance for each."""
         out = np.empty((6, eta.size + WIDTH))  # Terms are stored in whole lanes.
-        self.kernel(floats(x), floats(eta), var, out)
+        if np.size(var) == 1:
+            self.kernel(floats(x), floats(eta), floats(var).item(), out)
+        else:
+            exact_terms_apart(floats(x), floats(eta), floats(var), out)
         return out[:, : eta.size]
 
 
@@ -37,9 +43,16 @@ VARIATIONAL = Likelihood("variational", "elbo", variational_terms)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def fill_log_tail(x: Floats, eta: Floats, var: Floats, out: Floats, upper: bool = True) -> None:
-    """Fill log P(X >= x), or log P(X < x), for x > 0."""
-    log_outer, slope = apply(count_tail, x, eta, var, outputs=2)
+def fill_log_tail(
+    x: Floats,
+    eta: Floats,
+    var: Floats,
+    out: Floats,
+    upper: bool = True,
+    earlier: Sequence[Any] = (0, -np.inf),
+) -> None:
+    """Fill log P(X >= x), or log P(X < x), for x > 0, given an earlier count and its eta."""
+    log_outer, slope = apply(count_tail, x, eta, var, *earlier, outputs=2)
     log_outer = np.where(eta == -np.inf, -np.inf, np.minimum(log_outer, 0))
     out[:] = np.where((slope > 0) == upper, log_outer, _log_complement(log_outer))
 
@@ -48,7 +61,7 @@ def _log_complement(log_p: Floats) -> Floats:
     return np.where(log_p > -0.7, np.log(-np.expm1(log_p)), np.log1p(-np.exp(log_p)))
 
 
-def log_tail(x: Floats, eta: Floats, var: float, upper: bool = True) -> Floats:
+def log_tail(x: Floats, eta: Floats, var: Numbers, upper: bool = True) -> Floats:
     """Return log P(X >= x), or log P(X < x), for vectors; x may be 0 or infinite."""
 
     def row(x: Floats, eta: Floats, out: Floats) -> None:
@@ -56,39 +69,46 @@ def log_tail(x: Floats, eta: Floats, var: float, upper: bool = True) -> Floats:
 
     x, eta = np.broadcast_arrays(x, eta)
     out, inside = np.where((x == 0) == upper, 0.0, -np.inf), (x > 0) & (x < np.inf)
-    out[inside] = rowwise_by_count(row, x[inside], eta[inside])[0]
+    if np.size(var) == 1:
+        out[inside] = rowwise_by_count(row, x[inside], eta[inside])[0]
+    else:
+        out[inside] = apply(
+            partial(fill_log_tail, upper=upper), x[inside], eta[inside], var[inside]
+        )[0]
     return out
 
 
 @np.errstate(all="ignore")
-def range_terms(low: Floats, high: Floats, eta: Floats, var: float) -> Floats:
+def range_terms(low: Floats, high: Floats, eta: Floats, var: Numbers) -> Floats:
     """Return the terms of P(low <= X <= high), for vectors of one length."""
     size, terms = high - low + 1, np.zeros((6, eta.size))
     # A difference of two tails would lose the digits of a narrow range.
     narrow, live = (size <= _SUMMED) | (size**2 <= low), eta > -np.inf
     for rows, method in ((narrow & live, _summed), (~narrow & live, _between_tails)):
         if rows.any():
-            terms[:, rows] = method(low[rows], high[rows], eta[rows], var)
+            terms[:, rows] = method(low[rows], high[rows], eta[rows], part(floats(var), rows))
     return terms
 
 
-def _between_tails(low: Floats, high: Floats, eta: Floats, var: float) -> Floats:
+def _between_tails(low: Floats, high: Floats, eta: Floats, var: Floats) -> Floats:
     """The derivative of P(X >= k) in eta is k p(k), and it obeys the heat equation."""
     outer, inner = log_tail(low, eta, var), log_tail(high + 1, eta, var)
     below = inner > -0.7  # There the lower tails are the smaller.
     for logs, end in ((outer, high + 1), (inner, low)):
-        logs[below] = log_tail(end[below], eta[below], var, upper=False)
-    value, by_eta = outer + _log_complement(inner - outer), np.zeros((4, eta.size))
+        logs[below] = log_tail(end[below], eta[below], part(var, below), upper=False)
+    value, by_eta = outer + _log_complement(np.fmin(inner - outer, 0)), np.zeros((4, eta.size))
     for end, sign in ((low, 1), (high + 1, -1)):
         rows = np.flatnonzero((end > 0) & (end < np.inf))
-        log_p, slope, by_var, _, slope_by_var, _ = EXACT.terms(end[rows], eta[rows], var)
+        log_p, slope, by_var, _, slope_by_var, _ = EXACT.terms(
+            end[rows], eta[rows], part(var, rows)
+        )
         factors = np.ones(rows.size), slope, 2 * by_var, 2 * (slope * by_var + slope_by_var)
         by_eta[:, rows] += sign * end[rows] * np.exp(log_p - value[rows]) * factors
     a, b, c, d = by_eta
     return np.array([value, a, b / 2, b - a * a, (c - a * b) / 2, (d - b * b) / 4])
 
 
-def _summed(low: Floats, high: Floats, eta: Floats, var: float) -> Floats:
+def _summed(low: Floats, high: Floats, eta: Floats, var: Floats) -> Floats:
     """Sum p(k) over a range by the Gauss rule of its counts, which for a few is all of them."""
     sizes, which = np.unique(high - low + 1, return_inverse=True)
     k = np.arange(1, min(sizes.max(), _SUMMED))
@@ -97,7 +117,9 @@ def _summed(low: Floats, high: Floats, eta: Floats, var: float) -> Floats:
     jacobi[:, np.arange(1, k.size + 1), np.arange(k.size)] = np.sqrt(links)
     nodes, vectors = np.linalg.eigh(jacobi)
     counts = ((low + high) / 2 + nodes[which].T).round(9).clip(0)
-    found = EXACT.terms(counts.ravel(), np.tile(eta, k.size + 1), var).reshape(6, *counts.shape)
+    found = EXACT.terms(
+        counts.ravel(), np.tile(eta, k.size + 1), np.tile(var, k.size + 1) if var.size > 1 else var
+    ).reshape(6, *counts.shape)
     logs = found[0] + np.log(sizes[:, None] * vectors[:, 0] ** 2)[which].T
     value = np.logaddexp.reduce(logs)
     share = np.exp(logs - value)

@@ -53,6 +53,11 @@ class Model:
         return np.array([self.size - 2, *self.design.coding.coefficients.values(), self.size - 1])
 
     @property
+    def numbers(self) -> slice:
+        """Where the numbers' coefficients are in theta."""
+        return slice(self.size - 2 - len(self.design.coding.numbers), self.size - 2)
+
+    @property
     def var_limit(self) -> float:
         """A truncated likelihood is a ratio of tiny probabilities, and loses its digits sooner."""
         return 1e3 if self.ranges and self.ranges.zero_truncated else MAX_VAR
@@ -76,14 +81,14 @@ class Model:
     def units(self) -> Floats:
         """What one unit of each entry of theta is in the user's terms."""
         units = np.ones(self.size)
-        units[self.size - 2 - self.scaling.shape[1] : -2] = self.scaling[1]
+        units[self.numbers] = self.scaling[1]
         return units
 
     @cached_property
     def mean_contrast(self) -> Floats:
         """The weights that give `mean` from theta, where each first level is at 0."""
         weights = np.zeros(self.size)
-        weights[-2 - self.scaling.shape[1] : -1] = *-self.scaling.prod(axis=0), 1
+        weights[self.numbers], weights[-2] = -self.scaling.prod(axis=0), 1
         return weights
 
     def blank(self, columns: slice) -> tuple[Floats, Booleans]:
@@ -103,7 +108,7 @@ class Model:
         if not self.design:
             return theta
         found = (theta * self.units)[:, self.places]
-        levels = self.size - 2 - self.scaling.shape[1]
+        levels = self.numbers.start
         found[:, 0] = np.einsum("cj,j->c", theta[:, levels:], self.mean_contrast[levels:])
         for places in self.effects.values():
             found[:, 0] += theta[:, places[0]]
@@ -119,6 +124,29 @@ class Model:
         theta /= self.units
         theta[:, -2] -= np.nan_to_num(theta[:, :-2], posinf=0, neginf=0) @ self.mean_contrast[:-2]
         return theta
+
+    def loads(self, rows: Any, new: Design | None = None) -> Floats:
+        """Return how far each of some rows' prior means moves with each entry of theta."""
+        values, count = (new or self.design).values[:, rows], len(self.effects)
+        loads = np.zeros((values.shape[1], self.size))
+        np.put_along_axis(loads, values[:count].T.astype(np.intp), 1, axis=1)
+        loads[:, self.numbers] = (values[count:].T - self.scaling[0]) * self.scaling[1]
+        loads[:, -2] = 1
+        return loads
+
+    def contrast(self, weights: Mapping[str, float]) -> Floats:
+        """Return the loads on theta of a weighted sum of `mean` and the coefficients."""
+        loads, places = np.zeros(self.size), self.design.coding.coefficients
+        for name, weight in weights.items():
+            if name not in self.names[:-1]:
+                raise ValueError(f"there is no coefficient {name!r}; the fit has {self.names[:-1]}")
+            at = places.get(name)
+            loads += weight * (
+                self.mean_contrast if at is None else self.units * np.eye(1, self.size, at)[0]
+            )
+            for levels in self.effects.values():
+                loads[levels[0]] += weight if at is None else -weight * (at in levels)
+        return loads
 
     def prior_means(self, theta: Floats, rows: Any, new: Design | None = None) -> Floats:
         """Return rows x columns of the linear predictor, for some rows of this design or a new one.

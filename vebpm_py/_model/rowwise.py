@@ -15,7 +15,7 @@ from vebpm_py._common.workers import CHUNK, SERIAL, Workers, chunks
 
 RowFunction: TypeAlias = Callable[..., object]
 
-_PIECE = 1 << 15
+_PIECE, _COSTLY_PIECE = 1 << 15, 1 << 11
 
 
 def shape_of(*arrays: Column) -> tuple[int, ...]:
@@ -25,7 +25,11 @@ def shape_of(*arrays: Column) -> tuple[int, ...]:
 
 
 def rowwise(
-    function: RowFunction, *inputs: Column, outputs: int = 1, workers: Workers = SERIAL
+    function: RowFunction,
+    *inputs: Column,
+    outputs: int = 1,
+    workers: Workers = SERIAL,
+    costly: bool = False,
 ) -> list[Floats]:
     """Return the function's outputs, in the shape to which the inputs broadcast."""
     shape = shape_of(*inputs)
@@ -39,7 +43,9 @@ def rowwise(
             function(*[part(array, piece) for array in flat], *[out[piece] for out in results])
 
     # Long tasks keep threads off each other's memory pages; short ones share out a small job.
-    workers.map(run, chunks(size, CHUNK if size > 16 * CHUNK else _PIECE))
+    workers.map(
+        run, chunks(size, _COSTLY_PIECE if costly else CHUNK if size > 16 * CHUNK else _PIECE)
+    )
     return [out.reshape(shape) for out in results]
 
 

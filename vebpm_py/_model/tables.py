@@ -95,7 +95,7 @@ def rowwise_by_count(
     """
     x, at = np.broadcast_arrays(x, at)
     read = _reader(function, x, at, outputs, workers, stretches[0]) if stretches else None
-    results = rowwise(read or function, x, at, outputs=outputs, workers=workers)
+    results = rowwise(read or function, x, at, outputs=outputs, workers=workers, costly=not read)
     if read and (missed := np.isnan(results[0])).any():
         rest = rowwise_by_count(function, x[missed], at[missed], outputs, workers, stretches[1:])
         for result, values in zip(results, rest, strict=True):
@@ -126,7 +126,12 @@ def _reader(
     def curve(place: Floats) -> list[Floats]:
         count, offset = np.divmod(place, span)
         return rowwise(
-            function, least + count, low + offset / stretch, outputs=outputs, workers=workers
+            function,
+            least + count,
+            low + offset / stretch,
+            outputs=outputs,
+            workers=workers,
+            costly=True,
         )
 
     table = _build(curve, 0.0, span * (int(saved.argmax()) + 1))

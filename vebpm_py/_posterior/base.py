@@ -2,13 +2,21 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import FrozenInstanceError
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers, Seed
 from vebpm_py._common.display import Printable, table
 from vebpm_py._data.checks import as_numbers, check_level, probabilities
+from vebpm_py._data.errors import Fault, refuse_first
+from vebpm_py._posterior.observations import Observations
+
+if TYPE_CHECKING:
+    from vebpm_py._posterior.distribution import PoissonLogNormal
+
+Parts: TypeAlias = list[tuple[Numbers, Observations]]
+"""A distribution of mu, as weighted exact posteriors. That of no count is its prior."""
 
 _SHOWN = 5
 
@@ -40,7 +48,7 @@ class Posterior(Printable, ABC):
     def __getitem__(self, key: Any) -> "Posterior": ...
 
     def compute(self) -> "Posterior":
-        """Return this posterior with its rows in memory, which only one in Dask lacks."""
+        """Return this posterior with its rows in memory, which one of a matrix or in Dask lacks."""
         return self
 
     def __len__(self) -> int:
@@ -97,6 +105,59 @@ class Posterior(Printable, ABC):
     def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Numbers:
         """Return exact draws of mu, of shape ``size + self.shape``."""
         return self._sample((*draw_shape(size), *self.shape), np.random.default_rng(rng))[()]
+
+    def predictive(self, s: Numbers = 1) -> "PoissonLogNormal":
+        """Return the distribution of a new count at each row's own rate, for an exposure s."""
+        from vebpm_py._posterior.distribution import PoissonLogNormal
+
+        return PoissonLogNormal._given(self, self._against_rows("s", as_numbers("s", s)))
+
+    def to_frame(self, level: float = 0.95, above: Numbers = None) -> Any:
+        """Return a pandas data frame with a row for each row, or each entry of a matrix.
+
+        Parameters
+        ----------
+        level : float
+            Of the rate's interval, `rate_low` to `rate_high`.
+        above : array_like, optional
+            Add `prob_above`, the probability that the rate exceeds this.
+
+        Returns
+        -------
+        DataFrame
+            It also has the `mean` and `sd` of mu, the `rate`, and the `expected` count s * rate.
+        """
+        import pandas as pd
+
+        rows = self.compute()
+        low, high = np.exp(rows.interval(level))
+        fields = {
+            "mean": rows.mean,
+            "sd": rows.sd,
+            "rate": rows.rate,
+            "rate_low": low,
+            "rate_high": high,
+        }
+        fields["expected"] = np.exp(rows._log_s) * rows.rate
+        if above is not None:
+            above = as_numbers("above", above)
+            refuse_first("above", above, Fault(~(above >= 0), "is not a rate of 0 or more"))
+            with np.errstate(divide="ignore"):
+                fields["prob_above"] = rows.sf(np.log(above))
+        index = (
+            pd.MultiIndex.from_product(list(map(range, self.shape)))
+            if len(self.shape) > 1
+            else None
+        )
+        return pd.DataFrame({name: np.ravel(values) for name, values in fields.items()}, index)
+
+    @property
+    def _log_s(self) -> Numbers:
+        return vars(self)["observations"].log_s[...] if "observations" in vars(self) else 0.0
+
+    @abstractmethod
+    def _parts(self, for_moments: bool = False) -> Parts:
+        """Return the posterior's parts. Those for moments may differ, where a row has no count."""
 
     def _against_rows(self, name: str, values: Floats) -> Floats:
         try:

@@ -12,11 +12,10 @@ from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.workers import SERIAL, Workers
 from vebpm_py._data.checks import LENIENT, clean
 from vebpm_py._data.counts import Counts
-from vebpm_py._model.model import Model
-from vebpm_py._posterior.base import Posterior
-from vebpm_py._posterior.observations import Observations, observed
+from vebpm_py._posterior.base import Parts, Posterior
 
-Kind: TypeAlias = Callable[[Observations], Posterior]
+Build: TypeAlias = Callable[[Any, Any, Any, Workers], Posterior]
+"""Gives the posterior of a checked block, from its entries' rows and columns."""
 
 MAX_BLOCK = 1 << 28
 """The most entries of a matrix's posterior that are computed at once."""
@@ -56,6 +55,9 @@ class _Deferred(Posterior):
     def _quantiles(self, *ps: Floats) -> list[Numbers]:
         return [self._ask("ppf", p) for p in ps]
 
+    def _parts(self, for_moments: bool = False) -> Parts:
+        return self.compute()._parts(for_moments)
+
     def _preview(self) -> None:
         return None
 
@@ -75,17 +77,17 @@ class MatrixPosterior(_Deferred):
     array([-2.6,  1.8, -2.6])
     """
 
-    _parts: tuple[Kind, Counts, Model, Floats]
+    _build: Build
+    _counts: Counts
 
-    def __init__(self, kind: Kind, counts: Counts, model: Model, theta: Floats) -> None:
-        vars(self)["_parts"] = kind, counts, model, theta
+    def __init__(self, build: Build, counts: Counts) -> None:
+        vars(self).update(_build=build, _counts=counts)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._parts[1].x.shape)
+        return tuple(self._counts.x.shape)
 
     def __getitem__(self, key: Any) -> Posterior:
-        kind, counts, model, theta = self._parts
         row, column = (
             _compact(np.broadcast_to(axis, self.shape)[key])
             for axis in np.ogrid[tuple(map(slice, self.shape))]
@@ -97,16 +99,17 @@ class MatrixPosterior(_Deferred):
                 f"{MAX_BLOCK} entries; index a part, as in posterior[:, :100].mean"
             )
         i, j = i.reshape(row.shape), j.reshape(column.shape)
-        x, log_s, _ = counts.select(rows, columns).block()
-        means = model.prior_means(theta[columns], rows)
-        log_s, mean = (
-            v[i if len(v) != 1 else 0, j if v.shape[1] != 1 else 0] for v in (log_s, means)
-        )
-        return kind(observed(x[i, j], log_s, mean, theta[column, -1], counts.workers))
+        x, *others = self._counts.select(rows, columns).block()
+        others = [v[i if len(v) != 1 else 0, j if v.shape[1] != 1 else 0] for v in others]
+        return self._build((x[i, j], *others), row, column, self._counts.workers)
 
     @cached_property
     def _whole(self) -> Posterior:
         return self[:, :]
+
+    def compute(self) -> Posterior:
+        """Return the posterior of every entry at once."""
+        return self._whole
 
     def _ask(self, name: str, *arrays: Floats) -> Numbers:
         return _answer(self._whole, name, arrays)
@@ -131,12 +134,12 @@ class DaskPosterior(_Deferred):
     array([-2.6,  1.8, -2.6])
     """
 
-    _kind: Kind
+    _fitted: Any
     _arrays: tuple[Any, ...]
 
-    def __init__(self, kind: Kind, *arrays: Any) -> None:
-        """Take x as a dense Dask array, then s, weights, mean and var, which broadcast to it."""
-        vars(self).update(_kind=kind, _arrays=arrays)
+    def __init__(self, fitted: Any, *arrays: Any) -> None:
+        """Take x as a dense Dask array, then s, weights, row and column, which broadcast to it."""
+        vars(self).update(_fitted=fitted, _arrays=arrays)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -144,13 +147,17 @@ class DaskPosterior(_Deferred):
 
     def __getitem__(self, key: Any) -> "DaskPosterior":
         x, *others = self._aligned(self._arrays)
-        return DaskPosterior(self._kind, x[key], *(a[key] if np.ndim(a) else a for a in others))
+        return DaskPosterior(self._fitted, x[key], *(a[key] if np.ndim(a) else a for a in others))
 
     def compute(self) -> Posterior:
         """Return the same posterior, held in memory."""
         import dask
 
-        return _of_block(self._kind, Workers(), *dask.compute(*self._arrays))
+        return _of_block(self._fitted.of_block, Workers(), *dask.compute(*self._arrays))
+
+    @cached_property
+    def _build(self) -> Build:
+        return self._fitted.for_workers()  # type: ignore[no-any-return]
 
     def _aligned(self, arrays: tuple[Any, ...], leading: tuple[int, ...] = ()) -> list[Any]:
         """Give all but the plain numbers one shape and x's chunks."""
@@ -170,27 +177,26 @@ class DaskPosterior(_Deferred):
     def _ask(self, name: str, *arrays: Floats) -> Numbers:
         x, *others = self._aligned(self._arrays + arrays)
         return x.map_blocks(
-            _block_answer, *others, kind=self._kind, field=name, meta=np.empty((0,) * x.ndim)
+            _block_answer, *others, build=self._build, field=name, meta=np.empty((0,) * x.ndim)
         )
 
     def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Numbers:
         x, *others = self._aligned(self._arrays, shape[: len(shape) - len(self.shape)])
         seed = int(rng.integers(2**63))
         return x.map_blocks(
-            _block_sample, *others, kind=self._kind, seed=seed, meta=np.empty((0,) * x.ndim)
+            _block_sample, *others, build=self._build, seed=seed, meta=np.empty((0,) * x.ndim)
         )
 
 
-def _of_block(kind: Kind, workers: Workers, *arrays: Any) -> Posterior:
-    x, s, weights, mean, var = arrays
-    x, log_s, _ = clean(x, s, weights, LENIENT)
-    return kind(observed(x, log_s, mean, var, workers))
+def _of_block(build: Build, workers: Workers, *arrays: Any) -> Posterior:
+    x, s, weights, row, column = arrays
+    return build(clean(x, s, weights, LENIENT), np.asarray(row), np.asarray(column), workers)
 
 
-def _block_answer(*arrays: Any, kind: Kind, field: str) -> Floats:
-    return np.array(_answer(_of_block(kind, SERIAL, *arrays[:5]), field, arrays[5:]))
+def _block_answer(*arrays: Any, build: Build, field: str) -> Floats:
+    return np.array(_answer(_of_block(build, SERIAL, *arrays[:5]), field, arrays[5:]))
 
 
-def _block_sample(*arrays: Any, kind: Kind, seed: int, block_id: tuple[int, ...] = ()) -> Floats:
+def _block_sample(*arrays: Any, build: Build, seed: int, block_id: tuple[int, ...] = ()) -> Floats:
     rng = np.random.default_rng([seed, *block_id])
-    return np.asarray(_of_block(kind, SERIAL, *arrays).sample(rng=rng))
+    return np.asarray(_of_block(build, SERIAL, *arrays).sample(rng=rng))

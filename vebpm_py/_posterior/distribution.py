@@ -1,20 +1,20 @@
 """The Poisson log-normal distribution: the marginal distribution of a count."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import starmap
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, Self
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers, Seed
 from vebpm_py._common.workers import Workers
-from vebpm_py._data.checks import MAX_COUNT, Policy, as_numbers, probabilities
+from vebpm_py._data.checks import MAX_COUNT, Policy, as_numbers, clean, probabilities
+from vebpm_py._kernels.tail_mass import joint_counts
 from vebpm_py._model.likelihoods import fill_log_tail
-from vebpm_py._posterior.base import draw_shape
-from vebpm_py._posterior.exact import ExactPosterior
-from vebpm_py._posterior.observations import Observations, read_observations
+from vebpm_py._posterior.base import Parts, Posterior, draw_shape
+from vebpm_py._posterior.exact import ExactPosterior, sample_parts
+from vebpm_py._posterior.observations import Observations, observed, read_observations
 
 _HUGE = 1e40  # Beyond, Poisson noise is nothing, and scaling a count with its rate changes nothing.
 
@@ -42,57 +42,50 @@ class PoissonLogNormal:
     (-218.6794, 11.0)
     """
 
-    _parts: list[tuple[float, Observations]]
-    """A weight and a normal prior. A mixture's prediction has several."""
+    _mu: Posterior
+    _log_s: Floats
 
     def __init__(self, mean: Numbers, var: Numbers, s: Numbers = 1) -> None:
         rows = read_observations(0, s, mean, var, Policy(has_options=False), Workers())
-        vars(self)["_parts"] = [(1.0, rows)]
+        prior = ExactPosterior(observed(0, -np.inf, rows.mean, rows.var, rows.workers))
+        vars(self).update(_mu=prior, _log_s=rows.log_s)
 
     @classmethod
-    def _mixed(cls, parts: list[tuple[float, Observations]]) -> Self:
-        mixed = cls.__new__(cls)
-        vars(mixed)["_parts"] = parts
-        return mixed
+    def _given(cls, mu: Posterior, s: Numbers) -> Self:
+        """Return the distribution of a count whose mu has any posterior."""
+        new = cls.__new__(cls)
+        vars(new).update(_mu=mu, _log_s=clean(0, s, 1, Policy(has_options=False))[1])
+        return new
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return self._mu._parts()
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return self._parts[0][1].shape
+        return np.broadcast_shapes(self._mu.shape, self._log_s.shape)
 
     def __repr__(self) -> str:
-        if len(self._parts) > 1:
-            return f"PoissonLogNormal of shape {self._shape}, mixed over {len(self._parts)} priors"
-        _, log_s, mean, var = map(np.asarray, self._parts[0][1].arrays)
+        (_, rows), *others = self._parts
+        if others or _has_counts(rows):
+            return f"PoissonLogNormal of shape {self._shape}, over a posterior of mu"
         with np.printoptions(threshold=6, precision=4):
-            return f"PoissonLogNormal(mean={mean}, var={var}, s={np.exp(log_s)})"
+            return f"PoissonLogNormal(mean={rows.mean}, var={rows.var}, s={np.exp(self._log_s)})"
 
-    def _log_sum(
-        self, x: Floats, logs: Callable[[Observations], Floats], density: bool = False
-    ) -> Floats:
-        """Mix each part's log probabilities at these counts."""
-
-        def of(weight: float, rows: Observations) -> Floats:
-            (_, log_s, mean, var), counts, shrink = rows.arrays, x, None
-            if (top := x.max(initial=0)) > _HUGE:
-                shrink = np.log(np.maximum(x / _HUGE, 1)) * (var[...] > 0)
-                counts, log_s = x * np.exp(-shrink), log_s[...] - shrink
-            elif x.size > 1 and top < 2**32:
-                counts = x.astype(np.uint32)  # Each is then computed once, if rows share a prior.
-            if mean.size > 1:  # Only the sum matters, and one mean lets rows share tables.
-                log_s, mean = mean[...] + log_s[...], np.zeros(())
-            found = logs(Observations(counts, log_s, mean, var, rows.workers))
-            found = found - shrink if density and shrink is not None else found
-            return found if weight == 1 else found + np.log(weight)
-
-        return reduce(np.logaddexp, starmap(of, self._parts))
+    @np.errstate(divide="ignore")
+    def _log_sum(self, x: Floats, upper: bool | None) -> Floats:
+        """Return log P(X > x) or log P(X <= x), or for None log p(x)."""
+        logs = (
+            _log_probability(rows, x, self._log_s, upper) + np.log(weight)
+            for weight, rows in self._parts
+        )
+        return reduce(np.logaddexp, logs)  # type: ignore[no-any-return]
 
     def logpmf(self, k: Numbers) -> Numbers:
         """Return log P(X = k)."""
         k = as_numbers("k", k).astype(np.float64)
         possible = (k >= 0) & (k < np.inf) & (np.floor(k) == k)
-        values = self._log_sum(
-            np.where(possible, k, 0), lambda rows: ExactPosterior(rows).log_marginal, density=True
-        )
+        values = self._log_sum(np.where(possible, k, 0), None)
         return np.where(possible, values, np.where(np.isnan(k), np.nan, -np.inf))[()]
 
     def pmf(self, k: Numbers) -> Numbers:
@@ -102,11 +95,7 @@ class PoissonLogNormal:
     def _log_tail(self, k: Numbers, upper: bool) -> Numbers:
         k = np.floor(as_numbers("k", k).astype(np.float64))
         inside = (k >= 0) & (k < np.inf)
-
-        def row(x: Floats, log_s: Floats, mean: Floats, var: Floats, out: Floats) -> None:
-            fill_log_tail(x + 1, mean + log_s, var, out, upper)
-
-        values = self._log_sum(np.where(inside, k, 0), lambda rows: rows.map_by_count(row)[0])
+        values = self._log_sum(np.where(inside, k, 0), upper)
         outside = np.where(np.isnan(k), np.nan, np.where((k < 0) == upper, 0.0, -np.inf))
         return np.where(inside, np.minimum(values, 0), outside)[()]
 
@@ -148,39 +137,32 @@ class PoissonLogNormal:
     def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Numbers:
         """Return draws of X, of shape `size` followed by the shape of the parameters."""
         generator = np.random.default_rng(rng)
-        noise = generator.standard_normal((*draw_shape(size), *self._shape))
-        log_lam, so_far = noise, 0.0
-        for weight, rows in self._parts:
-            _, log_s, mean, var = map(np.asarray, rows.arrays)
-            own, so_far = log_s + mean + np.sqrt(var) * noise, so_far + weight
-            later = so_far > weight
-            log_lam = (
-                np.where(generator.random(own.shape) * so_far < weight, own, log_lam)
-                if later
-                else own
-            )
+        log_lam = self._log_s + sample_parts(
+            self._parts, (*draw_shape(size), *self._shape), generator
+        )
         if np.max(log_lam, initial=0) > 43:
             raise OverflowError("a draw is above 2^62, too large to be held as a count")
         return generator.poisson(np.exp(log_lam))
 
     @np.errstate(over="ignore", invalid="ignore")
     def _cumulants(self) -> tuple[Floats, ...]:
-        """Return those of X, from the log-normal's through Stirling numbers of the second kind."""
-        each = []
-        for _, rows in self._parts:
-            _, log_s, mean, var = map(np.asarray, rows.arrays)
-            k1, e = np.exp(log_s + mean + var / 2), np.expm1(var)
-            k2, k3 = k1**2 * e, k1**3 * e**2 * (e + 3)
-            k4 = k1**4 * e**3 * (e**3 + 6 * e**2 + 15 * e + 16)
-            each.append((k1, k1 + k2, k1 + 3 * k2 + k3, k1 + 7 * k2 + 6 * k3 + k4))
+        parts = self._mu._parts(for_moments=True)
+        each = [_cumulants(rows, self._log_s) for _, rows in parts]
         if len(each) == 1:
             return each[0]
-        average = partial(np.average, axis=0, weights=[weight for weight, _ in self._parts])
-        k1, k2, k3, k4 = np.swapaxes(each, 0, 1)
-        d = k1 - average(k1)
-        second = average(k2 + d**2)
-        fourth = average(k4 + 3 * k2**2 + 4 * k3 * d + 6 * k2 * d**2 + d**4) - 3 * second**2
-        return average(k1), second, average(k3 + 3 * k2 * d + d**3), fourth
+
+        def average(term: Callable[..., Floats]) -> Any:
+            weights = (weight for weight, _ in parts)
+            return sum(
+                np.where(w > 0, w * term(*own), 0) for w, own in zip(weights, each, strict=True)
+            )
+
+        mean = average(lambda k1, *_: k1)
+        each = [(k1 - mean, *rest) for k1, *rest in each]
+        second = average(lambda d, k2, *_: k2 + d**2)
+        third = average(lambda d, k2, k3, _: k3 + 3 * k2 * d + d**3)
+        fourth = average(lambda d, k2, k3, k4: k4 + 3 * k2**2 + 4 * k3 * d + 6 * k2 * d**2 + d**4)
+        return mean, second, third, fourth - 3 * second**2
 
     def mean(self) -> Numbers:
         """Return the mean of X."""
@@ -203,6 +185,60 @@ class PoissonLogNormal:
         """Return the excess kurtosis of X, which is 0 for a normal distribution."""
         _, second, _, fourth = self._cumulants()
         return fourth / second**2
+
+
+def _has_counts(rows: Observations) -> bool:
+    return bool((rows.log_s[...] > -np.inf).any())
+
+
+def _log_probability(rows: Observations, x: Floats, log_s: Floats, upper: bool | None) -> Floats:
+    """Do `PoissonLogNormal._log_sum` for one part."""
+    mean, var, shrink, earlier = rows.mean[...], rows.var[...], np.zeros(()), []
+    if _has_counts(rows):
+        earlier = [rows.x[...], rows.log_s[...] + mean]
+    if (top := x.max(initial=0)) > _HUGE:
+        shrink = np.log(np.maximum(x / _HUGE, 1)) * (var > 0)
+        x, log_s = x * np.exp(-shrink), log_s - shrink
+    elif x.size > 1 and top < 2**32:
+        x = x.astype(np.uint32)  # Each is then computed once, if rows share a prior.
+    if mean.size > 1:  # Only the sum matters, and one mean lets rows share tables.
+        log_s, mean = mean + log_s, np.zeros(())
+    new = Observations(x, log_s, mean, var, rows.workers)
+
+    def tail(x: Floats, log_s: Floats, mean: Floats, var: Floats, *rest: Floats) -> None:
+        fill_log_tail(x + 1, mean + log_s, var, rest[-1], bool(upper), rest[:-1] or (0, -np.inf))
+
+    def joint(x: Floats, log_s: Floats, mean: Floats, *rest: Floats) -> None:
+        joint_counts(x, mean + log_s, *rest)
+
+    if upper is not None:
+        return new.map_by_count(tail, *earlier)[0]
+    if earlier:
+        return new.map(joint, *earlier)[0] - ExactPosterior(rows).log_marginal  # type: ignore[no-any-return]
+    return ExactPosterior(new).log_marginal - shrink  # type: ignore[no-any-return]
+
+
+def _cumulants(rows: Observations, log_s: Floats) -> tuple[Floats, ...]:
+    """Return those of X, from those of its Poisson mean through Stirling numbers."""
+    x, seen_log_s, mean, var = (values[...] for values in rows.arrays)
+    k1, e = np.exp(log_s + mean + var / 2), np.expm1(var)
+    c2, c3, c4 = e, e**2 * (e + 3), e**3 * (e**3 + 6 * e**2 + 15 * e + 16)  # Over powers of k1.
+    if _has_counts(rows):
+        # Each further count would tilt the posterior by exp(mu).
+        rates = [ExactPosterior(replace(rows, x=np.asarray(x + float(k)))).rate for k in range(4)]
+        m2, m3, m4 = np.cumprod(np.nan_to_num(rates[1:] / rates[0], nan=1), axis=0)
+        own = (
+            rates[0] * np.exp(log_s),
+            m2 - 1,
+            m3 - 3 * m2 + 2,
+            m4 - 4 * m3 - 3 * m2**2 + 12 * m2 - 6,
+        )
+        k1, c2, c3, c4 = (
+            np.where(seen_log_s > -np.inf, *pair)
+            for pair in zip(own, (k1, c2, c3, c4), strict=True)
+        )
+    k2, k3, k4 = c2 * k1**2, c3 * k1**3, c4 * k1**4
+    return k1, k1 + k2, k1 + 3 * k2 + k3, k1 + 7 * k2 + 6 * k3 + k4
 
 
 def _least_count(reached: Callable[[Floats], Numbers], shape: tuple[int, ...]) -> Floats:

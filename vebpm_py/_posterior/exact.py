@@ -16,7 +16,7 @@ from vebpm_py._kernels.sampling import posterior_draw
 from vebpm_py._kernels.shape import POINT_MASS, density_drop, joint_peak
 from vebpm_py._kernels.tail_mass import posterior_quantile, posterior_tail
 from vebpm_py._model.rowwise import RowFunction, apply
-from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.base import Parts, Posterior
 from vebpm_py._posterior.draws import spawn, until_accepted
 from vebpm_py._posterior.observations import Observations, ShapeFunction, read_observations
 
@@ -92,6 +92,9 @@ class ExactPosterior(Posterior):
 
     def __getitem__(self, key: Any) -> "ExactPosterior":
         return ExactPosterior(self.observations[key])
+
+    def _parts(self, for_moments: bool = False) -> Parts:
+        return [(1.0, self.observations)]
 
     def _integrals(self, *which: int) -> ShapeFunction:
         return self.observations.shape_function(lambda *shape: integrals(*shape, *which))
@@ -175,6 +178,20 @@ class ExactPosterior(Posterior):
 
         self.observations.workers.map(fill, list(zip(pieces, spawn(rng, len(pieces)), strict=True)))
         return draws.reshape(shape)
+
+
+def sample_parts(parts: Parts, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Choose a part for each draw, and draw mu from it."""
+    (so_far, rows), *others = parts
+    mean, var = rows.mean[...], rows.var[...]
+    chosen = rng.random(shape) if others else 0
+    for weight, own in others:
+        later, so_far = chosen >= so_far, so_far + weight
+        later &= weight > 0
+        mean, var = np.where(later, own.mean[...], mean), np.where(later, own.var[...], var)
+    if (rows.log_s[...] == -np.inf).all():
+        return np.asarray(mean + np.sqrt(var) * rng.standard_normal(shape))
+    return ExactPosterior(rows.with_prior(np.broadcast_to(mean, shape), var))._sample(shape, rng)
 
 
 def exact_posterior(

@@ -1,38 +1,100 @@
-"""The posterior of the data that a model was fitted to, wherever that data lives."""
+"""The posterior of counts under a fitted model, wherever those counts live."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Column, Derived, Floats
+from vebpm_py._common.arrays import Column, Derived, Floats, Integers
 from vebpm_py._data.checks import as_numbers, clean, is_dask
 from vebpm_py._data.counts import Checked, Counts
+from vebpm_py._data.design import Design
 from vebpm_py._data.gate import Data
-from vebpm_py._model.likelihoods import EXACT, VARIATIONAL
+from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._model.model import Model
+from vebpm_py._posterior.averaged import AveragedPosterior
 from vebpm_py._posterior.base import Posterior
-from vebpm_py._posterior.blocks import DaskPosterior, Kind, MatrixPosterior
+from vebpm_py._posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.gaussian import VariationalPosterior
-from vebpm_py._posterior.observations import Observations
+from vebpm_py._posterior.observations import Observations, observed
 from vebpm_py._posterior.ranged import RangePosterior
+from vebpm_py._solve.averaging import Averaging, Nodes
 
-KINDS: dict[Any, Kind] = {EXACT.method: ExactPosterior, VARIATIONAL.method: VariationalPosterior}
 
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model's theta for each column, with its uncertainty if that is to be averaged over."""
 
-def posterior_of(data: Data, model: Model, theta: Floats) -> Posterior:
-    """Return the posterior of every entry under its column's theta."""
-    kind, counts = KINDS[model.likelihood.method], data.counts
-    if is_dask(counts.x):
-        posterior = _on_cluster(kind, counts, model, theta)
-        return posterior if len(data.shape) == 2 else posterior[:, 0]
-    if len(data.shape) == 2:
-        return MatrixPosterior(kind, counts, model, theta)
-    observations = observations_of(counts, model, theta)
-    if data.ranges and data.ranges.upper is not None:
-        return RangePosterior(observations, data.ranges.upper)
-    return kind(observations)
+    model: Model
+    theta: Floats
+    averaging: Averaging | Nodes | None = None
+
+    def of_data(self, data: Data) -> Posterior:
+        """Return the posterior of the data that was fitted."""
+        counts, is_matrix = data.counts, len(data.shape) == 2
+        if is_dask(counts.x):
+            return self._on_cluster(counts)[:, slice(None) if is_matrix else 0]
+        if is_matrix:
+            return MatrixPosterior(self.of_block, counts)
+        weight = data.ranges.weight if data.ranges else counts.weights[:, 0]
+        posterior = self.of_rows(observations_of(counts, self.model, self.theta), None, 0, weight)
+        if data.ranges and data.ranges.upper is not None:
+            assert not isinstance(posterior, VariationalPosterior)
+            return RangePosterior(posterior, data.ranges.upper)
+        return posterior
+
+    def of_block(self, block: Any, row: Integers, column: Integers, workers: Any) -> Posterior:
+        """Return the posterior of checked entries at rows and columns, which all broadcast."""
+        x, log_s, weight = block
+        mean = self.theta[column, -2]
+        if self.model.design:
+            (rows, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (row, column))
+            means = self.model.prior_means(self.theta[columns], rows)
+            mean = means[i.reshape(np.shape(row)), j.reshape(np.shape(column))]
+        return self.of_rows(
+            observed(x, log_s, mean, self.theta[column, -1], workers), row, column, weight
+        )
+
+    def of_rows(
+        self, rows: Observations, row: Any, column: Any, weight: Any, new: Design | None = None
+    ) -> ExactPosterior | AveragedPosterior | VariationalPosterior:
+        """Return the posterior of rows that are under the fitted prior.
+
+        They stand at these rows of a design, or for None at all of them, and had these weights in
+        the fit.
+        """
+        nodes = self.averaging
+        if isinstance(nodes, Averaging):
+            columns, places = np.unique(column, return_inverse=True)
+            nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
+            column = places.reshape(np.shape(column))
+        if nodes is None:
+            return (ExactPosterior if self.model.likelihood == EXACT else VariationalPosterior)(
+                rows
+            )
+        if not self.model.design:
+            row = 0
+        elif row is None:
+            row = np.arange(rows.shape[0])
+        weight = 1.0 if np.min(weight, initial=1) >= 1 else weight
+        extra = tuple(np.asarray(values, float) for values in (row, column, weight))
+        return AveragedPosterior(replace(rows, extra=extra), nodes, new)
+
+    def _on_cluster(self, counts: Counts) -> DaskPosterior:
+        import dask.array as da
+
+        x, s = (_dense(values) if is_dask(values) else values for values in (counts.x, counts.s))
+        row = da.arange(len(x), chunks=x.chunks[0])[:, None] if self.model.design else 0
+        return DaskPosterior(self, x, s, counts.weights, row, np.arange(x.shape[1]))
+
+    def for_workers(self) -> Any:
+        """Return `of_block` in a form that holds no data."""
+        nodes = self.averaging
+        if isinstance(nodes, Averaging):
+            nodes = nodes.for_rows(np.arange(len(self.theta))) if nodes.matters.any() else None
+        return replace(self, averaging=nodes).of_block
 
 
 def observations_of(counts: Counts, model: Model, theta: Floats) -> Observations:
@@ -57,21 +119,6 @@ def _means(model: Model, theta: Floats, key: Any) -> Floats:
     is_positions = isinstance(key, np.ndarray) and key.dtype.kind == "i"
     rows = key if is_positions else np.arange(model.design.values.shape[1])[key]
     return model.prior_means(theta, np.ravel(rows)).reshape(np.shape(rows))
-
-
-def _on_cluster(kind: Kind, counts: Counts, model: Model, theta: Floats) -> DaskPosterior:
-    import dask.array as da
-
-    x, s = (_dense(values) if is_dask(values) else values for values in (counts.x, counts.s))
-    mean = theta[:, -2]
-    if model.design:
-        rows, thetas = (
-            da.arange(len(x), chunks=x.chunks[0]),
-            da.from_array(theta, (x.chunks[1], -1)),
-        )
-        options = {"concatenate": True, "meta": np.empty((0, 0))}
-        mean = da.blockwise(model.prior_means, "ij", thetas, "jp", rows, "i", **options)
-    return DaskPosterior(kind, x, s, counts.weights, mean, theta[:, -1])
 
 
 def _dense(values: Any) -> Any:

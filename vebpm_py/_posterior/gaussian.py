@@ -9,9 +9,9 @@ from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import Policy, as_numbers
 from vebpm_py._data.errors import Fault, refuse_first
-from vebpm_py._kernels.q_step import gaussian_elbo, gaussian_moments
-from vebpm_py._posterior.base import Posterior
-from vebpm_py._posterior.observations import Observations, read_observations
+from vebpm_py._kernels.q_step import gaussian_elbo, gaussian_moments, posterior_mode
+from vebpm_py._posterior.base import Parts, Posterior
+from vebpm_py._posterior.observations import Observations, observed, read_observations
 
 
 class GaussianPosterior(Posterior):
@@ -61,6 +61,9 @@ class GaussianPosterior(Posterior):
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
         return self._given
+
+    def _parts(self, for_moments: bool = False) -> Parts:
+        return [(1.0, observed(0, -np.inf, self.mean, self.var, Workers()))]
 
     @cached_property
     def _rate(self) -> Numbers:
@@ -156,3 +159,32 @@ def variational_posterior(
     """
     policy = Policy(nan_policy, allow_fractional)
     return VariationalPosterior(read_observations(x, s, mean, var, policy, Workers(threads)))
+
+
+def laplace_posterior(
+    x: Numbers,
+    s: Numbers = None,
+    *,
+    mean: Numbers,
+    var: Numbers,
+    nan_policy: str = "raise",
+    allow_fractional: bool = False,
+    threads: int | None = None,
+) -> GaussianPosterior:
+    """Return Laplace's approximation to each row's posterior: its mode and curvature there.
+
+    Most mixed-model programs use it. The arguments are as for `variational_posterior`.
+
+    Examples
+    --------
+    >>> q = laplace_posterior([0, 1], mean=0, var=1)
+    >>> q.mean.round(4), q.var.round(4)
+    (array([-0.5671,  0.    ]), array([0.6381, 0.5   ]))
+    """
+    rows = read_observations(
+        x, s, mean, var, Policy(nan_policy, allow_fractional), Workers(threads)
+    )
+    mode, log_lam = rows.map(posterior_mode, outputs=2)
+    laplace = GaussianPosterior(mode, rows.var[...] / (1 + rows.var[...] * np.exp(log_lam)))
+    vars(laplace)["observations"] = rows  # For its expected counts.
+    return laplace

@@ -1,25 +1,28 @@
 """Quantiles of a posterior that has a cdf and a density, and no simpler way."""
 
-from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, Integers
+from vebpm_py._common.arrays import Floats
+
+
+class Smooth(Protocol):
+    """A distribution for each row, of which some rows can be evaluated."""
+
+    def tail(self, mu: Floats, rows: Any, /, upper: bool) -> Floats: ...
+
+    def logpdf(self, mu: Floats, rows: Any, /) -> Floats: ...
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def invert(
-    tail_and_density: Callable[[Floats, Integers, bool], tuple[Floats, Floats]],
-    p: Floats,
-    mean: Floats,
-    sd: Floats,
-) -> Floats:
-    """Solve cdf = p in each row, by Newton's method on the log of the nearer tail, in a bracket.
-
-    ``tail_and_density(mu, rows, upper)`` evaluates the given rows.
-    """
+def invert(smooth: Smooth, p: Floats, mean: Floats, sd: Floats) -> Floats:
+    """Solve cdf = p in each row, by Newton's method on the log of the nearer tail, in a bracket."""
     p, mean, sd = np.broadcast_arrays(p, mean, sd)
-    point = np.where(sd > 0, np.where(p == 0, -np.inf, np.where(p == 1, np.inf, mean)), mean)
+    guess = (p**0.135 - (1 - p) ** 0.135) / 0.1975  # Close to a normal's quantile.
+    point = np.where(
+        sd > 0, np.where(p == 0, -np.inf, np.where(p == 1, np.inf, mean + sd * guess)), mean
+    )
     # Cantelli's inequality brackets every quantile.
     low, high = mean - sd * np.sqrt((1 - p) / p), mean + sd * np.sqrt(p / (1 - p))
     for upper in (False, True):
@@ -29,7 +32,7 @@ def invert(
             if not rows.size:
                 break
             at = point[rows]
-            tail, density = tail_and_density(at, rows, upper)
+            tail, density = smooth.tail(at, rows, upper), np.exp(smooth.logpdf(at, rows))
             miss = sign * np.log(tail / target[rows])
             low[rows], high[rows] = (
                 np.where(miss < 0, at, low[rows]),

@@ -34,6 +34,8 @@ class Observations:
     mean: Column
     var: Column
     workers: Workers
+    extra: tuple[Column, ...] = ()
+    """Whatever else a posterior knows of each row."""
 
     @property
     def arrays(self) -> tuple[Column, Column, Column, Column]:
@@ -41,7 +43,7 @@ class Observations:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(*self.arrays)
+        return shape_of(*self.arrays, *self.extra)
 
     def __getitem__(self, key: Any) -> "Observations":
         def pick(array: Column) -> Column:
@@ -50,20 +52,22 @@ class Observations:
             whole = array[:] if isinstance(array, Derived) else array
             return whole.reshape(()) if whole.size == 1 else np.broadcast_to(whole, self.shape)[key]
 
-        log_s, mean, var = map(pick, self.arrays[1:])
+        log_s, mean, var, *extra = (np.asarray(pick(a)) for a in (*self.arrays[1:], *self.extra))
         x = self.x if isinstance(self.x, Derived) else np.broadcast_to(self.x, self.shape)
-        return Observations(
-            np.asarray(x[key]), np.asarray(log_s), np.asarray(mean), np.asarray(var), self.workers
-        )
+        return Observations(np.asarray(x[key]), log_s, mean, var, self.workers, tuple(extra))
 
     def with_prior(self, mean: Numbers, var: Numbers) -> "Observations":
         return replace(self, mean=np.asarray(mean, float), var=np.asarray(var, float))
 
-    def map(self, function: RowFunction, *extra: Column, outputs: int = 1) -> list[Floats]:
+    def map(
+        self, function: RowFunction, *extra: Column, outputs: int = 1, costly: bool = False
+    ) -> list[Floats]:
         """Apply ``function(x, log_s, mean, var, *extra, *outputs)`` to every row."""
         others = (*self.arrays[1:], *extra)
         if self._top is None or any(array.size > 1 for array in others):
-            return rowwise(function, self.x, *others, outputs=outputs, workers=self.workers)
+            return rowwise(
+                function, self.x, *others, outputs=outputs, workers=self.workers, costly=costly
+            )
         counts = np.arange(self._top + 1.0)
         shared = [np.reshape(array, ()) for array in others]  # type: ignore[arg-type]
         by_count = rowwise(function, counts, *shared, outputs=outputs, workers=self.workers)
@@ -114,7 +118,7 @@ class Observations:
     def map_by_count(self, function: RowFunction, *extra: Column, outputs: int = 1) -> list[Floats]:
         """Do `map` for a costly function that is smooth in log s, with tables for common counts."""
         if self.log_s.size == 1 or any(array.size > 1 for array in (self.mean, self.var, *extra)):
-            return self.map(function, *extra, outputs=outputs)
+            return self.map(function, *extra, outputs=outputs, costly=True)
         shared = [floats(array).reshape(1) for array in (self.mean, self.var, *extra)]
 
         def row(x: Floats, log_s: Floats, *out: Floats) -> None:

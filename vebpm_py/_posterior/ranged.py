@@ -1,6 +1,7 @@
 """The exact posterior where some rows say only that the count lies in a range."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Integers, Numbers, floats, frozen
 from vebpm_py._common.workers import chunks
 from vebpm_py._model.likelihoods import range_terms
-from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.averaged import AveragedPosterior
+from vebpm_py._posterior.base import Parts, Posterior
+from vebpm_py._posterior.components import Priors, mixed_moments
 from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.inversion import invert
 from vebpm_py._posterior.observations import Observations
@@ -21,30 +24,40 @@ _EDGES = np.concatenate([-_REACH[::-1], [0], _REACH])
 
 
 class _Within:
-    """Vectors of rows whose posterior is the prior times P(x <= X <= upper | mu); var > 0."""
+    """Vectors of rows whose posterior is their priors times P(x <= X <= upper | mu); var > 0."""
 
-    def __init__(self, x: Floats, upper: Floats, log_s: Floats, mean: Floats, var: float) -> None:
-        self.ends, self.log_s, self.prior_mean, self.prior_var = (
-            np.array([x, upper]),
-            log_s,
-            mean,
-            var,
+    def __init__(self, priors: Priors, x: Floats, upper: Floats, log_s: Floats) -> None:
+        self.ends, self.log_s, shape = np.array([x, upper]), log_s, (len(priors.mean), x.size)
+        self.var_of, self.mean_of = priors.var, np.broadcast_to(priors.mean, shape)
+        self.log_mass, slope, _, curvature, _, _ = self._terms(self.mean_of)
+        self.share, self.log_marginal = priors.weigh(self.log_mass)
+        var = priors.var + priors.var**2 * curvature
+        var = np.where(var > 0, var, priors.var)  # It cancels where a tight prior is far off.
+        self.mean, self.var = mixed_moments(self.share, self.mean_of + priors.var * slope, var)
+
+    def _terms(self, mean: Floats) -> Floats:
+        x, upper, eta, var = map(
+            np.ravel, np.broadcast_arrays(*self.ends, mean + self.log_s, self.var_of)
         )
-        self.log_marginal, slope, _, curvature, _, _ = range_terms(x, upper, mean + log_s, var)
-        self.mean, self.var = mean + var * slope, var + var**2 * curvature
+        return range_terms(x, upper, eta, var if self.var_of.size > 1 else var[0]).reshape(
+            6, *mean.shape
+        )
 
     def rate(self) -> Floats:
-        var = self.prior_var
-        tilted = range_terms(self.ends[0], self.ends[1], self.prior_mean + self.log_s + var, var)[0]
-        return floats(np.exp(self.prior_mean + var / 2 + tilted - self.log_marginal))
+        tilted = self._terms(self.mean_of + self.var_of)[0] - self.log_mass
+        return floats(np.sum(self.share * np.exp(self.mean_of + self.var_of / 2 + tilted), axis=0))
 
+    @np.errstate(divide="ignore")
     def logpdf(self, mu: Floats, rows: Any = slice(None)) -> Floats:
         arrays = np.broadcast_arrays(*self.ends[:, rows], np.clip(mu + self.log_s[rows], -1e6, 600))
         x, upper, log_lam = map(np.ravel, arrays)
-        seen = range_terms(x, upper, log_lam, 0.0)[0].reshape(arrays[0].shape)
-        square = (mu - self.prior_mean[rows]) ** 2 / self.prior_var
-        prior = -0.5 * (square + np.log(2 * np.pi * self.prior_var))
-        return prior + seen - self.log_marginal[rows]  # type: ignore[no-any-return]
+        prior: Any = -np.inf
+        each = np.broadcast_arrays(np.log(self.share) - self.log_mass, self.mean_of, self.var_of)
+        for scale, mean, var in zip(*(values[:, rows] for values in each), strict=True):
+            prior = np.logaddexp(
+                prior, scale - 0.5 * ((mu - mean) ** 2 / var + np.log(2 * np.pi * var))
+            )
+        return prior + range_terms(x, upper, log_lam, 0.0)[0].reshape(arrays[0].shape)  # type: ignore[no-any-return]
 
     def tail(self, mu: Floats, rows: Integers, upper: bool) -> Floats:
         ends = self.ends[:, rows].clip(1)
@@ -64,14 +77,11 @@ class _Within:
         return np.minimum(np.einsum("n,npr,pr->r", _WEIGHTS, density, half), 1)  # type: ignore[no-any-return]
 
     def quantile(self, p: Floats) -> Floats:
-        def evaluate(mu: Floats, rows: Integers, upper: bool) -> tuple[Floats, Floats]:
-            return self.tail(mu, rows, upper), np.exp(self.logpdf(mu, rows))
-
-        return invert(evaluate, p, self.mean, np.sqrt(self.var))
+        return invert(self, p, self.mean, np.sqrt(self.var))
 
 
 class RangePosterior(Posterior):
-    """An `ExactPosterior`, but that a row with a range is conditioned on its count lying there.
+    """The posterior of a fit in which a row with a range is conditioned on its count lying there.
 
     Examples
     --------
@@ -82,61 +92,72 @@ class RangePosterior(Posterior):
 
     observations: Observations
     upper: Floats
+    _plain: ExactPosterior | AveragedPosterior
+    """Right for plain counts, and for "0 or more", which says nothing."""
 
-    def __init__(self, observations: Observations, upper: Floats) -> None:
-        vars(self).update(observations=observations, upper=upper)
+    def __init__(self, plain: ExactPosterior | AveragedPosterior, upper: Floats) -> None:
+        rows = plain.observations
+        if (silent := (upper == np.inf) & (rows.x[...] == 0)).any():
+            plain = plain[...]
+            vars(plain)["observations"] = replace(
+                rows, log_s=np.where(silent, -np.inf, rows.log_s[...])
+            )
+        vars(self).update(observations=rows, upper=upper, _plain=plain)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.observations.shape
 
     def __getitem__(self, key: Any) -> "RangePosterior":
-        return RangePosterior(self.observations[key], np.asarray(self.upper[key]))
+        plain = self._plain[key]
+        vars(plain)["observations"] = self.observations[key]
+        return RangePosterior(plain, np.asarray(self.upper[key]))
 
-    @cached_property
-    def _plain(self) -> ExactPosterior:
-        """Right for plain counts, and for "0 or more", which says nothing."""
-        x, log_s, mean, var = self.observations[...].arrays
-        silent = (self.upper == np.inf) & (x == 0)
-        log_s = np.where(silent, -np.inf, log_s[...]) if silent.any() else log_s
-        return ExactPosterior(Observations(x, log_s, mean, var, self.observations.workers))
-
-    def _patched(
-        self, plain: Numbers, own: Callable[..., Floats], *given: Floats, always: bool = False
-    ) -> Floats:
+    def _patched(self, plain: Numbers, own: Callable[..., Floats], *given: Floats) -> Floats:
         """Replace the ranges in a plain result by ``own(rows, *given)``."""
-        x, log_s, mean, var = map(np.asarray, self._plain.observations.arrays)
-        out = np.array(plain)
+        rows, out = self._plain.observations, np.array(plain)
+        x, log_s, mean, var = (values[...] for values in rows.arrays)
         chosen = np.broadcast_to((self.upper > x) & np.isfinite(mean + log_s), out.shape)
-        if not chosen.any() or not (var > 0 or always):
+        averaged = self._plain if isinstance(self._plain, AveragedPosterior) else None
+        if not (chosen.any() and (averaged is not None or var > 0)):
             return out
-        every = np.array(
-            [np.broadcast_to(a, out.shape)[chosen] for a in (x, self.upper, log_s, mean, *given)],
-            float,
-        )
-        # With one exposure, rows repeat.
-        distinct, places = (
-            np.unique(every, axis=1, return_inverse=True)
-            if log_s.size == 1
-            else (every, np.arange(every.shape[1]))
-        )
+        arrays = x, self.upper, log_s, mean, *given, *rows.extra
+        every = np.array([np.broadcast_to(a[...], out.shape)[chosen] for a in arrays], float)
+        places = np.arange(every.shape[1])
+        if log_s.size == 1:  # Rows then repeat.
+            every, places = np.unique(every, axis=1, return_inverse=True)
 
         def compute(piece: slice) -> Floats:
-            x, upper, log_s, mean, *rest = map(floats, distinct[:, piece])
-            return own(_Within(x, upper, log_s, mean, float(var)), *rest)
+            x, upper, log_s, mean, *rest = map(floats, every[:, piece])
+            priors = Priors(np.ones((1, 1)), mean[None], np.reshape(var, (1, 1)))
+            if averaged is not None:
+                priors = averaged._priors(x, upper, log_s, *rest[len(given) :])
+            return own(_Within(priors, x, upper, log_s), *rest[: len(given)])
 
-        found = self.observations.workers.map(
-            compute, chunks(distinct.shape[1], 1 << 14 if not given else 1024)
-        )
-        out[chosen] = np.concatenate(found)[places.ravel()]
+        size = 64 if averaged is not None else 1024 if given else 1 << 14
+        out[chosen] = np.concatenate(rows.workers.map(compute, chunks(every.shape[1], size)))[
+            places.ravel()
+        ]
         return out
 
     @cached_property
     def log_marginal(self) -> Numbers:
-        """Each row's log p(x), or the log probability of its range."""
-        return frozen(
-            self._patched(self._plain.log_marginal, lambda rows: rows.log_marginal, always=True)
-        )
+        """Each row's log p(x), or the log probability of its range, under the fitted prior."""
+        x, log_s, mean, var = (values[...] for values in self.observations.arrays)
+        x, upper, eta = np.broadcast_arrays(x, self.upper, mean + log_s)
+        out, ranged = np.array(self._plain.log_marginal), upper > x
+        out[ranged] = range_terms(floats(x[ranged]), upper[ranged], eta[ranged], var)[0]
+        return frozen(out)
+
+    def _parts(self, for_moments: bool = False) -> Parts:
+        if (
+            ranged := (self.upper > self.observations.x[...]) & (self._plain._log_s > -np.inf)
+        ).any():
+            raise ValueError(
+                f"row {np.argmax(ranged)} has only a range, for which there is no prediction at "
+                "its own rate; index the rows that have a count"
+            )
+        return self._plain._parts(for_moments)
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
@@ -145,7 +166,11 @@ class RangePosterior(Posterior):
 
     @cached_property
     def _rate(self) -> Numbers:
-        return frozen(self._patched(self._plain.rate, _Within.rate))
+        rate = self._patched(self._plain.rate, _Within.rate)
+        if isinstance(self._plain, AveragedPosterior) and (endless := self.upper == np.inf).any():
+            # The average is infinite there.
+            rate[endless] = RangePosterior(self._plain._plug_in, self.upper)[endless].rate
+        return frozen(rate)
 
     def _logpdf(self, mu: Floats) -> Floats:
         return self._patched(self._plain.logpdf(mu), _Within.logpdf, mu)

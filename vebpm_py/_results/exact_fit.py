@@ -1,22 +1,35 @@
 """The result of the exact fit, with the uncertainty of its prior."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._data.checks import MAX_VAR, check_level, prior_values
 from vebpm_py._model.likelihoods import EXACT, VARIATIONAL, Likelihood
+from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._results import uncertainty
 from vebpm_py._results.fits import Fit, by_name
+from vebpm_py._results.inference import (
+    CoefficientTest,
+    Summary,
+    covariances,
+    posterior_tests,
+    weighted_sums,
+)
+from vebpm_py._solve.averaging import Averaging
 from vebpm_py._solve.solver import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ExactFit(Fit):
     """A `Fit` that maximises the marginal likelihood.
+
+    Its `posterior`, predictions and tests average over the uncertainty of the prior.
 
     Examples
     --------
@@ -26,7 +39,28 @@ class ExactFit(Fit):
     (1.712, 18.56)
     """
 
+    _share: bool = field(default=False, kw_only=True)
+
     _likelihood = EXACT
+
+    @cached_property
+    def _averaging(self) -> Averaging:
+        return Averaging(self._model, self._solver, self._solution, self._share)
+
+    @property
+    def _fitted(self) -> Fitted:
+        return Fitted(self._model, self._solution.theta, self._averaging)
+
+    @cached_property
+    def plug_in_posterior(self) -> Posterior:
+        """The posterior under the fitted prior alone, as if that were known."""
+        return super()._fitted.of_data(self._solver.data)
+
+    def column(self, j: int | str) -> Self:
+        """Return the fit of one column of a matrix, by position or name, as that of a vector."""
+        one, j = super().column(j), self._position(j)
+        vars(one)["_averaging"] = self._averaging.column(j, one._model, one._solver)
+        return one
 
     @property
     def loglik(self) -> Numbers:
@@ -37,13 +71,16 @@ class ExactFit(Fit):
         """Split values in the order of the model's names into those of mean, var and coef."""
         return [self._per_column(part) for part in (values[:, 0], values[:, -1], values[:, 1:-1])]
 
+    @property
+    def _errors_by_name(self) -> Floats:
+        model, solution = self._model, self._solution
+        errors = np.sqrt(solution.variances[:, [-1, *model.places[1:]]]) * model.units[model.places]
+        return np.where(np.isfinite(model.estimates(solution.theta)), errors, np.nan)
+
     @cached_property
     def standard_error(self) -> uncertainty.StandardErrors:
         """Standard errors of `mean`, `var` and `coef`; NaN where one does not apply."""
-        model, solution = self._model, self._solution
-        errors = (np.sqrt(solution.variances) * model.units)[:, model.places]
-        errors[~np.isfinite(model.estimates(solution.theta))] = np.nan
-        return uncertainty.StandardErrors(*self._by_parameter(errors))
+        return uncertainty.StandardErrors(*self._by_parameter(self._errors_by_name))
 
     def confidence_interval(self, level: float = 0.95) -> uncertainty.ConfidenceIntervals:
         """Return profile-likelihood intervals of `mean`, `var` and `coef`.
@@ -57,6 +94,62 @@ class ExactFit(Fit):
         if len(self.shape) == 1:
             mean, var = tuple(mean.tolist()), tuple(var.tolist())
         return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names)
+
+    @cached_property
+    def coef_covariance(self) -> Floats:
+        """The covariance of `coef` from the observed information; NaN as in `standard_error`."""
+        loads = np.array([self._model.contrast({name: 1}) for name in self._model.names[:-1]])
+        return self._per_column(covariances(self._averaging, loads[1:]))  # type: ignore[no-any-return]
+
+    def test(self, contrast: str | Mapping[str, float], level: float = 0.95) -> CoefficientTest:
+        """Test whether a coefficient, or a weighted sum of them, is 0.
+
+        Parameters
+        ----------
+        contrast : str or dict
+            One of `coef_names`, or "mean", or a weight for each of several.
+        level : float
+            Of the interval.
+        """
+        check_level(level)
+        weights = {contrast: 1.0} if isinstance(contrast, str) else dict(contrast)
+        loads = self._model.contrast(weights)[None]
+        if not (np.isfinite(loads).all() and loads.any()):
+            raise ValueError(f"a contrast needs finite weights that are not all 0, got {weights}")
+        estimate = weighted_sums(self._solution.theta, loads)[:, 0]
+        if isinstance(contrast, str):
+            error = self._errors_by_name[:, self._model.names.index(contrast)]
+        else:
+            error = np.sqrt(covariances(self._averaging, loads)[:, 0, 0])
+        found = posterior_tests(self._averaging, loads, level)[..., 0]
+        return CoefficientTest(*map(self._per_column, (estimate, error, *found)))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Return each estimate with its interval at this level, its rate ratio and its p-value.
+
+        They come from the averaged posterior, but that var's p-value is `overdispersion_test`'s.
+        """
+        check_level(level)
+        model, averaging = self._model, self._averaging
+        loads = np.array([model.contrast({name: 1}) for name in model.names[:-1]])
+        of_var = np.full((3, len(averaging.proper), 1), np.nan)
+        if "var" not in model.held:
+            ends = [averaging.sd.quantile(p) ** 2 for p in ((1 - level) / 2, (1 + level) / 2)]
+            of_var[..., 0] = np.where(
+                averaging.proper, [*ends, np.ravel(self.overdispersion_test().pvalue)], np.nan
+            )
+        found = np.concatenate([posterior_tests(averaging, loads, level), of_var], axis=2)
+        fields = np.array([model.estimates(self._solution.theta), self._errors_by_name, *found])
+        tests = {name: CoefficientTest(*fields[..., k]) for k, name in enumerate(model.names)}
+        title, *lines = repr(self).splitlines()
+        notes = "\n".join(line for line in lines if line.startswith(("  loglik ", "  Note: ")))
+        return Summary(level, title, self.column_names if self.shape[1:] else None, tests, notes)
+
+    def _tests(self) -> dict[str, Any]:
+        if "var" in self._model.held:
+            return {}
+        found = self.overdispersion_test()
+        return {**vars(found), "qvalue": found.qvalue}
 
     def overdispersion_test(self) -> uncertainty.OverdispersionTest:
         """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""

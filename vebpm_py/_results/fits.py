@@ -10,7 +10,7 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable
 from vebpm_py._common.workers import Workers
-from vebpm_py._data.checks import Policy, as_numbers
+from vebpm_py._data.checks import MAX_MEAN, Policy, as_numbers
 from vebpm_py._data.design import read_design
 from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._model.likelihoods import VARIATIONAL, Likelihood
@@ -18,7 +18,7 @@ from vebpm_py._model.model import Model
 from vebpm_py._model.priors import Prior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.distribution import PoissonLogNormal
-from vebpm_py._posterior.fitted import KINDS, posterior_of
+from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._posterior.observations import Observations, read_observations
 from vebpm_py._results.printing import describe_columns, describe_vector
 from vebpm_py._results.status import BY_CODE, Status, has_converged
@@ -84,7 +84,11 @@ class Fit(Printable):
     @cached_property
     def posterior(self) -> Posterior:
         """The distribution of mu in each row."""
-        return posterior_of(self._solver.data, self._model, self._solution.theta)
+        return self._fitted.of_data(self._solver.data)
+
+    @property
+    def _fitted(self) -> Fitted:
+        return Fitted(self._model, self._solution.theta)
 
     @property
     def method(self) -> str:
@@ -116,17 +120,22 @@ class Fit(Printable):
 
     def column(self, j: int | str) -> Self:
         """Return the fit of one column of a matrix, by position or name, as that of a vector."""
-        if len(self.shape) == 1:
-            raise TypeError("this is the fit of a vector, which has no columns")
-        if isinstance(j, str) and self.column_names.count(j) != 1:
-            raise ValueError(f"{self.column_names.count(j)} columns are called {j!r}")
-        j = self.column_names.index(j) if isinstance(j, str) else range(self.shape[1])[j]
+        j = self._position(j)
         held = {name: values[j] for name, values in self._model.held.items() if values.ndim}
         solver = replace(self._solver, data=self._solver.data.column(j))
         return self._report(self._model.holding(**held), solver, self._solution[j : j + 1])
 
+    def _position(self, j: int | str) -> int:
+        if len(self.shape) == 1:
+            raise TypeError("this is the fit of a vector, which has no columns")
+        if isinstance(j, str) and self.column_names.count(j) != 1:
+            raise ValueError(f"{self.column_names.count(j)} columns are called {j!r}")
+        return self.column_names.index(j) if isinstance(j, str) else range(self.shape[1])[j]
+
     def predictive(self, s: Numbers = 1, *, covariates: Numbers = None) -> PoissonLogNormal:
-        """Return the distribution of the counts of new rows, under the fitted prior.
+        """Return the distribution of the counts of new rows.
+
+        That of an exact fit averages over the prior's uncertainty, but for its moments.
 
         Parameters
         ----------
@@ -135,8 +144,9 @@ class Fit(Printable):
         covariates : array_like or data frame, optional
             Theirs, if the fit has any.
         """
-        rows = self._new_rows(0, s, covariates, Policy(has_options=False), Workers())
-        return PoissonLogNormal._mixed(self._components(rows))
+        check_indexes(s=s, covariates=covariates)
+        s, policy = self._exposures(s), Policy(has_options=False)
+        return self._new_rows(0, 0, covariates, policy, Workers()).predictive(s)
 
     def posterior_for(
         self,
@@ -148,33 +158,42 @@ class Fit(Printable):
         allow_fractional: bool = False,
         threads: int | None = None,
     ) -> Posterior:
-        """Return the posterior of new rows under the fitted prior; arguments as for the fit."""
+        """Return the posterior of new rows, which were not fitted; arguments as for the fit."""
         policy = Policy(nan_policy, allow_fractional)
-        return self._posterior(self._new_rows(x, s, covariates, policy, Workers(threads)))
+        check_indexes(x=x, s=s, covariates=covariates)
+        check_columns(self._solver.data.names, x=x if len(self.shape) == 2 else None)
+        return self._new_rows(
+            as_numbers("x", x), self._exposures(s), covariates, policy, Workers(threads)
+        )
 
-    def _posterior(self, rows: Observations) -> Posterior:
-        return KINDS[self.method](rows)
-
-    def _components(self, rows: Observations) -> list[tuple[float, Observations]]:
-        return [(1.0, rows)]
+    def _exposures(self, s: Numbers) -> Numbers:
+        if len(self.shape) == 2 and np.shape(s)[1:] > (1,):
+            check_columns(self._solver.data.names, s=s)
+        s = as_numbers("s", 1 if s is None else s)
+        return s[:, None] if len(self.shape) == 2 and s.ndim == 1 else s
 
     def _new_rows(
         self, x: Numbers, s: Numbers, covariates: Numbers, policy: Policy, workers: Workers
-    ) -> Observations:
+    ) -> Posterior:
         if (covariates is None) == bool(self.coef_names):
             expected = f"the covariates {self.coef_names}" if self.coef_names else "no covariates"
             raise ValueError(f"this fit has {expected}, and covariates= of new rows must match")
-        check_indexes(x=x, s=s, covariates=covariates)
-        if is_matrix := len(self.shape) == 2:
-            check_columns(self._solver.data.names, x=x, s=s if np.shape(s)[1:] > (1,) else None)
-        s, mean = as_numbers("s", 1 if s is None else s), self.prior.mean
-        s = s[:, None] if is_matrix and s.ndim == 1 else s
+        theta, design, row = self._solution.theta, None, np.zeros((), int)
+        column = np.arange(len(theta)).reshape(self.shape[1:])
+        mean = theta[column, -2]
         if covariates is not None:
             design = read_design(covariates, None, policy, workers, self._model.design)
-            mean = self._model.prior_means(self._solution.theta, slice(None), design)
-            mean, complete = (v if is_matrix else v[:, 0] for v in (mean, design.counted[:, None]))
-            s = s if complete.all() else np.where(complete, s, np.nan)
-        return read_observations(as_numbers("x", x), s, mean, self.prior.var, policy, workers)
+            row = np.arange(design.counted.size).reshape(-1, *(1,) * column.ndim)
+            mean = self._model.prior_means(theta, slice(None), design)[row, column]
+            s = s if design.counted.all() else np.where(design.counted[row], s, np.nan)
+        # A covariate's extreme value can give a lower rate than any that a user may state.
+        rows = read_observations(
+            x, s, np.maximum(mean, -MAX_MEAN), theta[column, -1], policy, workers
+        )
+        return self._posterior(rows.with_prior(mean, rows.var), row, column, design)
+
+    def _posterior(self, rows: Observations, row: Any, column: Any, new: Any) -> Posterior:
+        return self._fitted.of_rows(rows, row, column, 0.0, new)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates by name: numbers for a vector, arrays for a matrix."""
@@ -188,11 +207,17 @@ class Fit(Printable):
     def _errors(self) -> dict[str, Any]:
         return {}
 
+    def _tests(self) -> dict[str, Any]:
+        return {}
+
     def to_frame(self) -> Any:
-        """Return `to_dict` as a pandas data frame, with a row for each column of x."""
+        """Return `to_dict` as a pandas data frame, with a row for each column of x.
+
+        An exact fit adds the `statistic`, `pvalue` and `qvalue` of its `overdispersion_test`.
+        """
         import pandas as pd
 
-        fields = self.to_dict()
+        fields = self.to_dict() | self._tests()
         frame = pd.DataFrame(fields if len(self.shape) == 2 else [fields], index=self.column_names)
         frame["status"] = pd.Categorical(list(map(str, frame["status"])), list(map(str, Status)))
         return frame

@@ -76,12 +76,8 @@ class MixtureFit(Fit):
         vars(fit)["posterior"] = posterior
         return fit
 
-    def _posterior(self, rows: Observations) -> MixturePosterior:
+    def _posterior(self, rows: Observations, *_: Any) -> MixturePosterior:
         return MixturePosterior(rows, self.prior)
-
-    def _components(self, rows: Observations) -> list[tuple[float, Observations]]:
-        parts = zip(self.prior.weights, self.prior.means, self.prior.variances, strict=True)
-        return [(weight, rows.with_prior(mean, var)) for weight, mean, var in parts]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates by name."""

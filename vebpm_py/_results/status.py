@@ -48,7 +48,7 @@ MEANING = {
     Status.NO_COUNTS: "every count is 0, so the mean is -inf and every rate is 0",
     Status.UNBOUNDED: "the likelihood has no finite maximum (as when a covariate singles out "
     "zeros), so the prior is not an estimate",
-    Status.MAX_ITER: "the fit stopped before it converged; a higher max_iter may help",
+    Status.MAX_ITER: "the fit stopped before it converged, so the prior is not an estimate",
 }
 
 

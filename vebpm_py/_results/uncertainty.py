@@ -10,6 +10,7 @@ from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.display import Printable, number, table
 from vebpm_py._model.likelihoods import range_terms
 from vebpm_py._model.model import Model
+from vebpm_py._results.inference import q_values
 from vebpm_py._results.status import has_converged
 from vebpm_py._solve.batches import expand_terms, hessian, linear_predictor
 from vebpm_py._solve.solver import Solution, Solver
@@ -74,6 +75,11 @@ class OverdispersionTest:
 
     statistic: Numbers
     pvalue: Numbers
+
+    @property
+    def qvalue(self) -> Numbers:
+        """The least false discovery rate, over the columns, at which each one is a discovery."""
+        return q_values(self.pvalue)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +146,7 @@ def unseen_units(model: Model, solver: Solver, best: Solution, level: float) -> 
         return Unseen(observed, math.nan, math.nan, math.nan, (math.nan, math.nan), level)
     eta = linear_predictor(model, theta, rows)
     terms = range_terms(rows.x, upper, eta, theta[-1])
-    odds, moved = np.expm1(-terms[0]), np.isfinite(best.variances[0])
+    odds, moved = np.expm1(-terms[0]), np.isfinite(best.variances[0, :-1])
     gradient = expand_terms(model, rows, eta, terms * (1 + odds))[:-1, -1][moved]
     information = -hessian(solver.expansion(model, theta))[np.ix_(moved, moved)]
     # Which units were seen is random too, apart from the error in the prior.

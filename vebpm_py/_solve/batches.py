@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +51,7 @@ class Batch:
         pieces = [rows] if strides.size > 1 else [rows[k] for k in chunks(len(rows), 8 * _TASK)]
         thinned = self.workers.map(lambda own: own.thinned(strides, len(model.effects)), pieces)
         sample = replace(self, rows=thinned[0] if len(pieces) == 1 else concatenate(thinned))
-        return [*sample.samples(model), sample] if len(sample.rows) < 0.7 * len(rows) else []
+        return [*sample.samples(model), sample] if 0 < len(sample.rows) < 0.7 * len(rows) else []
 
     def run(self, model: Model, kernel: Callable[..., None], *arguments: Any) -> None:
         """Call a kernel whose first argument is the `Setup` of these columns under the model."""
@@ -61,9 +62,28 @@ class Batch:
 
         alone = self.columns.stop - self.columns.start == 1
         in_python = self.source is not None or model.ranges or (alone and len(self.rows) > _TASK)
-        objective = address(sweep), _compiled(model), id(expand) * bool(in_python), theta, expansion
+        objective = (
+            address(sweep),
+            _compiled(model),
+            id(expand) * bool(in_python),
+            theta,
+            expansion,
+            np.zeros(model.size),
+        )
         setup: Setup = self.rows.columns, objective
         kernel(setup, *arguments)
+
+    def expansions(self, model: Model, thetas: Floats) -> Floats:
+        """Return the expansion of each column at its theta."""
+        if len(thetas) == 1:
+            return self.expansion(model, thetas[0])[None]
+        ends = pairwise(self.rows.bounds)
+        return np.array(
+            [
+                swept(model, theta, self.rows[np.arange(*own)])
+                for theta, own in zip(thetas, ends, strict=True)
+            ]
+        )
 
     def expansion(self, model: Model, theta: Floats) -> Floats:
         """Return the expansion of one column, swept on all threads or on its cluster."""
@@ -120,18 +140,20 @@ def _over_dense(design: Floats, job: Callable[[Batch], T], span: slice, counts: 
 def blank_expansion(model: Model) -> Floats:
     """Return the expansion of no rows; see `_kernels.sweep`."""
     levels = len(next(iter(model.effects.values()), ()))
-    return np.zeros((model.size + 1, model.size - levels + 2))
+    return np.zeros((model.size + 1, model.size - levels + 3))
 
 
 def hessian(expansion: Floats) -> Floats:
     """Return an expansion's Hessian as a square matrix."""
-    upper = np.zeros((len(expansion) - 1,) * 2)
-    upper[:, 2 - expansion.shape[1] :] = expansion[:-1, 1:-1]
-    return upper + upper.T + np.diag(expansion[:-1, 0])
+    size = expansion.shape[-2] - 1
+    upper = np.zeros((*expansion.shape[:-2], size, size))
+    upper[..., 3 - expansion.shape[-1] :] = expansion[..., :-1, 2:-1]
+    return upper + upper.swapaxes(-1, -2) + np.eye(size) * expansion[..., :-1, :1]  # type: ignore[no-any-return]
 
 
 def _compiled(model: Model) -> tuple[int, int, Floats]:
-    by_count = address(terms_by_count) if model.design else 0  # Other rows are compressed.
+    shares_tables = model.design.values.shape[1] > 64  # Rows with no design are compressed instead.
+    by_count = address(terms_by_count) if shares_tables else 0
     return address(model.likelihood.kernel), by_count, model.scaling
 
 

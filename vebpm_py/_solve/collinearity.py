@@ -19,11 +19,9 @@ def refuse_collinear(model: Model) -> None:
     free[-1] = False
     # A sample nearly always shows that there is none.
     for stride in sorted({max(1, values.shape[1] // _SAMPLE), 1}, reverse=True):
-        weight = floats(model.design.counted[::stride])
-        rows = Rows(np.zeros(weight.size), np.zeros(1), weight, floats(values[:, ::stride]))
-        # At a rate of 1 and var = 0, the Hessian is minus the design's Gram matrix.
-        expansion = swept(model, np.zeros(model.size), rows)
-        involved = _null_space(-hessian(expansion), free, len(expansion) - expansion.shape[1] + 1)
+        involved = _null_space(
+            gram(model, stride), free, len(next(iter(model.effects.values()), ()))
+        )
         if involved is None:
             return
     assert involved is not None
@@ -34,13 +32,23 @@ def refuse_collinear(model: Model) -> None:
     )
 
 
-def _null_space(gram: Floats, free: Booleans, levels: int) -> Booleans | None:
+def gram(model: Model, stride: int = 1) -> Floats:
+    """Return the design's Gram matrix, which is minus the Hessian at a rate of 1 and var = 0."""
+    weight, values = (
+        floats(model.design.counted[::stride]),
+        floats(model.design.values[:, ::stride]),
+    )
+    rows = Rows(np.zeros(weight.size), np.zeros(1), weight, values)
+    return -hessian(swept(model, np.zeros(model.size), rows))
+
+
+def _null_space(products: Floats, free: Booleans, levels: int) -> Booleans | None:
     """Return which free parameters enter a null direction. The first `levels` are orthogonal."""
-    size = np.sqrt(abs(gram.diagonal()))
+    size = np.sqrt(abs(products.diagonal()))
     if not size[free].all():
         return free & (size == 0)  # type: ignore[no-any-return]
     scale = free / (size + ~free)
-    unit = gram * scale * scale[:, None] + np.diag(~free)
+    unit = products * scale * scale[:, None] + np.diag(~free)
     cross = unit[:levels, levels:]
     spectrum, directions = np.linalg.eigh(unit[levels:, levels:] - cross.T @ cross)
     if spectrum[0] >= _RANK_TOLERANCE:

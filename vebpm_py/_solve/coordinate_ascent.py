@@ -44,6 +44,8 @@ class Objective(NamedTuple):
     """If not 0, a function that sweeps on threads or a cluster, from `theta` to `expansion`."""
     theta: OutVector
     expansion: OutMatrix
+    tilt: OutVector
+    """The slope of a log prior on theta. It is 0 in a fit."""
 
 
 @merged
@@ -55,6 +57,10 @@ def update_q(objective: Objective, theta: OutVector) -> float:
         call_python(objective.python)
     else:
         call(objective.sweep, (objective.rows, objective.model, theta, objective.expansion))
+    for k in range(theta.size):
+        if objective.tilt[k]:
+            objective.expansion[k, -1] += objective.tilt[k]
+            objective.expansion[-1, -1] += objective.tilt[k] * theta[k]
     return objective.expansion[-1, -1]  # type: ignore[no-any-return]
 
 

@@ -60,12 +60,14 @@ def _distance(
             copy(theta, known)
             copy(expansion, at_known)
         # Where var runs off to its limit, the profile is higher than can be computed.
-        if (root < z and distance == room) or (free[-1] and theta[-1] >= rules.var_limit):
+        if root < z and (distance == room or (free[-1] and theta[-1] >= rules.var_limit)):
             return math.inf
         if thorough and trace[n_iter] > last_value + 1e-6:
             far = math.inf  # Another peak is higher here.
         near, far = (distance, far) if root < z else (near, distance)
-        close = abs(newton - distance) < 1e-5 * min(reach, abs(distance) or reach)
+        close = abs(root - z) < 0.01 and abs(newton - distance) < 1e-5 * min(
+            reach, abs(distance) or reach
+        )
         if close or far - near < 1e-9 * abs(distance):
             copy(rivals, span)
             if thorough or not (free[-1] and is_wide(span, rules)):

@@ -33,7 +33,7 @@ def copy(source: Any, target: Any) -> None:
 @inlined
 def _later(work: OutMatrix, j: int) -> range:
     """Return the columns of the parameters after j. Column c is that of row c + `_offset`."""
-    return range(max(j + 1 - _offset(work), 1), work.shape[1] - 1)
+    return range(max(j + 1 - _offset(work), 2), work.shape[1] - 1)
 
 
 @inlined
@@ -113,9 +113,21 @@ def newton_step(
 
 
 @helper
+def move_var(work: OutMatrix, theta: OutVector, free: Booleans, target: float) -> None:
+    """Set var, and move the coefficients from their optimum as an eliminated expansion expects."""
+    step, reach = np.empty(theta.size), 2.0 + abs(target - theta[-1])
+    for k in range(theta.size):
+        work[k, -1] = 0.0  # The ascent has taken Newton's step already.
+    follow(work, theta, free, target - theta[-1], step)
+    for k in range(theta.size - 1):
+        theta[k] += min(max(step[k], -reach), reach) if abs(step[k]) < math.inf else 0.0
+    theta[-1] = target
+
+
+@helper
 def push(work: OutMatrix, j: int, distance: float) -> None:
     """Change the gradient to what it would be after parameter j had moved so far."""
-    for k in range(j if j > _offset(work) else 0):
+    for k in range(j if j > _offset(work) + 1 else 0):
         work[k, -1] += distance * work[k, j - _offset(work)]
     for c in _later(work, j):
         work[c + _offset(work), -1] += distance * work[j, c]

@@ -18,9 +18,9 @@ from vebpm_py._kernels.jit import (
 )
 from vebpm_py._kernels.spans import Columns, rows_of
 from vebpm_py._solve.coordinate_ascent import BOUNDARY, MAX_ITER, NO_COUNTS, Objective, ascend
-from vebpm_py._solve.newton import Rules, copy, eliminate, follow, variance_of
+from vebpm_py._solve.newton import Rules, copy, eliminate, move_var, variance_of
 
-Setup = tuple[Columns, tuple[int, tuple[int, int, Matrix], int, OutVector, OutMatrix]]
+Setup = tuple[Columns, tuple[int, tuple[int, int, Matrix], int, OutVector, OutMatrix, OutVector]]
 """Some columns, and the rest of their `Objective`."""
 
 WHOLE_SCAN = 0.0, 8.0  # Above this, var dwarfs every row's noise and the profile has one peak.
@@ -53,7 +53,7 @@ def _scan(
     """
     work, trace = np.empty(objective.expansion.shape), np.empty(_SCAN_STEPS + 1)
     rough = Rules(rules.resolution, rules.flat, rules.var_limit, _SCAN_TOL, _SCAN_STEPS)
-    step, others = np.empty(theta.size), free.copy()
+    others = free.copy()
     others[-1], theta[-1] = False, span[0]
     found, last_value, was_rising, before = 0, -math.inf, True, theta.copy()
     for point in range(_MOST_PEAKS, _MOST_POINTS):
@@ -75,13 +75,7 @@ def _scan(
         copy(theta, before)
         last_value, was_rising = value if sound else -math.inf, rising
         target = min(_RATIO * (var + rules.resolution) - rules.resolution, rules.var_limit)
-        for k in range(theta.size):
-            work[k, -1] = 0.0  # The ascent has taken Newton's step at this var already.
-        follow(work, theta, free, target - var, step)
-        reach = 2.0 + target - var
-        for k in range(theta.size - 1):
-            theta[k] += min(max(step[k], -reach), reach) if sound else 0.0
-        theta[-1] = target
+        move_var(work, theta, free, target)
     return found
 
 
@@ -142,7 +136,7 @@ def search_columns(
     """Move each column's `Solution` to its highest peak. `mean` is that, as a contrast."""
     (columns, rest), (var_limit, tol, margin) = setup, limits
     thetas, frees, scales, variances, traces, status, n_iter = solution
-    expansion, contrast = np.empty(rest[-1].shape), np.empty(mean.size)
+    expansion, contrast = np.empty(rest[-2].shape), np.empty(mean.size)
     for k in range(len(thetas)):
         if status[k] == NO_COUNTS:
             continue
@@ -155,10 +149,8 @@ def search_columns(
         trace[n_iter[k] + 1 :].fill(math.nan)
         eliminate(expansion, theta, free, rules.flat)
         free[-1] &= status[k] != BOUNDARY
-        for j in range(free.size):
-            contrast.fill(0.0)
-            contrast[j] = 1.0
-            if j == free.size - 2:
-                copy(mean, contrast)
-            known = free[j] and status[k] <= BOUNDARY
+        for j in range(free.size + 1):
+            for other in range(free.size):
+                contrast[other] = mean[other] if j == free.size else other == j
+            known = free[j if j < free.size else -2] and status[k] <= BOUNDARY
             variances[k, j] = variance_of(expansion, free, contrast) if known else math.nan

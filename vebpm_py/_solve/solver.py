@@ -54,7 +54,7 @@ class Solution:
     scales: Floats
     """The `resolution` and `flat` of its `Rules`, and the span of var in which peaks may lie."""
     variances: Floats
-    """Of each entry of theta, but of `mean` in the intercept's place."""
+    """Of each entry of theta, and then of `mean`."""
     trace: Floats
     status: Integers
     n_iter: Integers
@@ -149,7 +149,8 @@ def _started(model: Model, batch: Batch) -> Solution:
 def _blank(theta: Floats, free: Booleans, scales: Floats, status: Integers, steps: int) -> Solution:
     trace = np.full((len(theta), steps + 1), np.nan)
     trace[:, 0] = 0
-    variances, n_iter = np.full(theta.shape, np.nan), np.zeros(len(theta), np.int64)
+    variances = np.full((len(theta), theta.shape[1] + 1), np.nan)
+    n_iter = np.zeros(len(theta), np.int64)
     return Solution(theta, free, scales, variances, trace, status, n_iter)
 
 
@@ -184,7 +185,7 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
         own = model.holding(mean=0) if name == "mean" else model
         theta, free = best.theta * (model.units / own.units), best.free.copy()
         if name == "mean":
-            numbers = slice(model.size - 2 - model.scaling.shape[1], -1)
+            numbers = slice(model.numbers.start, -1)
             theta[:, -2] = best.theta[:, numbers] @ model.mean_contrast[numbers]
         for places in model.effects.values():
             if name == "mean" or j in places:
@@ -193,11 +194,12 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
                 theta[:, places[0]], free[:, [places[0], places[-1]]] = 0, False
         theta[:, j], free[:, j] = np.nan_to_num(theta[:, j], neginf=0), False
         # With no standard error, as at var = 0, the resolution still gives a scale.
-        reach = z * np.sqrt(best.variances[:, j])
+        reach = z * np.sqrt(best.variances[:, -1 if name == "mean" else j])
         reach = np.where(reach > 0, reach, best.scales[:, 0] if name == "var" else 1.0)
         limits = model.var_limit, effort.tolerance(batch), effort.steps
+        room = MAX_MEAN * float(model.design.outlying.max(initial=1) if name is None else 1)
         found, guesses = (theta, free, best.scales, best.value), (floats(estimates[:, k]), reach)
-        batch.run(own, profile_columns, limits, (j, z, MAX_MEAN), found, guesses, ends[k])
+        batch.run(own, profile_columns, limits, (j, z, room), found, guesses, ends[k])
         ends[k] *= own.units[j]
     ends[-1] = np.maximum(ends[-1], 0)
     return ends.transpose(1, 0, 2)

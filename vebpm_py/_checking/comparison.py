@@ -1,0 +1,110 @@
+"""Several fits of the same counts, side by side."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, frozen
+from vebpm_py._common.display import Printable, table
+from vebpm_py._model.likelihoods import EXACT
+from vebpm_py._results.fits import Fit
+from vebpm_py._results.mixture_fit import MixtureFit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printable):
+    """The result of `compare`. Arrays have an entry for each fit, and for a matrix each column.
+
+    Attributes
+    ----------
+    names : list of str
+    loglik, aic, bic, n_parameters : ndarray
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> x = [0, 1, 0, 3, 12, 2, 0, 7]
+    >>> vb.compare(vb.fit_exact(x), vb.fit_exact(x, var=0)).aic.round(1)
+    array([40.5, 57. ])
+    """
+
+    names: list[str]
+    n_parameters: Floats
+    loglik: Floats
+    aic: Floats
+    bic: Floats
+
+    def _sums(self) -> dict[str, Floats]:
+        fields = list(vars(self).items())[1:]
+        return {name: values.reshape(len(values), -1).sum(axis=1) for name, values in fields}
+
+    def to_frame(self) -> Any:
+        """Return a pandas data frame with a row for each fit, summed over a matrix's columns."""
+        import pandas as pd
+
+        return pd.DataFrame(self._sums(), self.names)
+
+    def __repr__(self) -> str:
+        rows = zip(self.names, *self._sums().values(), strict=True)
+        return table([("fit", "parameters", "loglik", "AIC", "BIC"), *rows])
+
+
+def compare(*fits: Fit, **named: Fit) -> Comparison:
+    """Set the log-likelihoods, AICs and BICs of fits of the same counts side by side.
+
+    Parameters
+    ----------
+    *fits, **named : Fit
+        A variational fit enters with the exact log-likelihood of its prior.
+
+    Returns
+    -------
+    Comparison
+        The lower an AIC or BIC, the better.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> x = [0, 1, 0, 3, 12, 2, 0, 7]
+    >>> compare(lognormal=vb.fit_exact(x), poisson=vb.fit_exact(x, var=0)).names
+    ['lognormal', 'poisson']
+    """
+    every = {f"fit {k}": fit for k, fit in enumerate(fits, 1)} | named
+    if not every or not all(isinstance(fit, Fit) for fit in every.values()):
+        raise TypeError("compare takes the results of fits, as in compare(fit_a, fit_b)")
+    first, *_ = totals = [fit._solver.data.totals for fit in every.values()]
+    for name, own in zip(every, totals, strict=True):
+        if own.shape != first.shape or not np.allclose(own, first, rtol=1e-9):
+            raise ValueError(
+                f"{name} is of other counts than the first: it has {own[0].sum():g} observations "
+                f"that sum to {own[1].sum():g}, against {first[0].sum():g} and {first[1].sum():g}. "
+                "Fit the same rows, leaving out those that any fit omits"
+            )
+    loglik = np.array([exact_loglik(fit) for fit in every.values()])
+    counts = np.array([np.full(loglik.shape[1:], parameter_count(fit)) for fit in every.values()])
+    criteria = (
+        counts * cost - 2 * loglik for cost in (2, np.log(first[0]).reshape(loglik.shape[1:]))
+    )
+    return Comparison(list(every), *map(frozen, (counts, loglik, *criteria)))
+
+
+def exact_loglik(fit: Fit) -> Any:
+    """Return the log-likelihood of any fit's prior."""
+    if fit.method == EXACT.method:
+        return fit.loglik  # type: ignore[attr-defined]
+    return fit._per_column(
+        fit._solver.evaluate(replace(fit._model, likelihood=EXACT), fit._solution)
+    )
+
+
+def parameter_count(fit: Fit) -> int:
+    """A mixture counts a weight, and a mean or variance, for each separate component in use."""
+    if not isinstance(fit, MixtureFit):
+        return len(fit._model.names) - len(fit._model.held)
+    prior = fit.prior
+    if fit.family == "scale":
+        return prior.weights.size + int(np.count_nonzero(prior.variances))
+    # Neighbours on the grid, two standard deviations apart, share what is really one peak.
+    peaks = 1 + np.count_nonzero(np.diff(np.sort(prior.means)) > 3 * np.sqrt(prior.variances.min()))
+    return max(2 * int(peaks) - 1, 2)

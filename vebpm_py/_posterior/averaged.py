@@ -1,0 +1,96 @@
+"""The exact posterior, averaged over the uncertainty of the prior."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, Numbers, frozen
+from vebpm_py._data.design import Design
+from vebpm_py._model.likelihoods import EXACT, range_terms
+from vebpm_py._posterior.base import Parts
+from vebpm_py._posterior.components import Priors, _MixedPosterior
+from vebpm_py._posterior.exact import ExactPosterior
+from vebpm_py._posterior.observations import Observations
+from vebpm_py._solve.averaging import Nodes
+
+
+class AveragedPosterior(_MixedPosterior):
+    """The exact posterior of each row, averaged over the prior's mean, coefficients and sd.
+
+    The average of exp(mu) is infinite where a row has no count, so `rate` uses the fitted prior
+    there.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> fit = vb.fit_exact([4, 7, 5, 9, 3, 8, 6, 5, 7, 2], s=5)
+    >>> fit.prior.var, fit.posterior.to_frame().iloc[-1, 3:5].round(1).tolist()
+    (0.0, [0.4, 1.5])
+    """
+
+    _nodes: Nodes
+    _new: Design | None
+
+    def __init__(self, observations: Observations, nodes: Nodes, new: Design | None = None) -> None:
+        """Take rows under the fitted prior, whose extras are as `_priors` names them."""
+        vars(self).update(observations=observations, _nodes=nodes, _new=new)
+
+    def __getitem__(self, key: Any) -> "AveragedPosterior":
+        return AveragedPosterior(self.observations[key], self._nodes, self._new)
+
+    @cached_property
+    def _plug_in(self) -> ExactPosterior:
+        return ExactPosterior(self.observations)
+
+    @property
+    def log_marginal(self) -> Numbers:
+        """Each row's log p(x) under the fitted prior."""
+        return self._plug_in.log_marginal
+
+    @np.errstate(invalid="ignore", divide="ignore", over="ignore")
+    def _priors(self, x: Floats, upper: Floats, log_s: Floats, *extra: Floats) -> Priors:
+        """Take each row's own term out of the posterior of its prior mean: that is its cavity."""
+        row, column = np.broadcast_arrays(*(places.astype(np.int64) for places in extra[:2]))
+        var, mode, share, mean, spread = self._nodes.of_rows(row, column, self._new)
+        piece, node = np.nonzero(share.any(axis=2))
+        share, mean, spread = (values[piece, node] for values in (share, mean, spread))
+        known = np.minimum(np.nan_to_num(extra[2]), 1)
+        if not (known * (log_s > -np.inf)).any():
+            return Priors(share, mean, spread + var[node])
+        used, node = np.unique(node, return_inverse=True)
+        low, high, eta, own_var = map(
+            np.ravel, np.broadcast_arrays(x, upper, mode[used] + log_s, var[used])
+        )
+        terms = (
+            EXACT.terms(low, eta, own_var) if upper is x else range_terms(low, high, eta, own_var)
+        )
+        _, first, _, second, by_var, _ = terms.reshape(6, used.size, -1)[:, node]
+        # Away from the mode, the curvature changes as a Poisson term's does, at its own pace.
+        pace = np.nan_to_num(2 * (by_var / second - first)).clip(1e-6, 1)
+        growth = np.expm1(pace * np.nan_to_num(mean - mode[used][node]))
+        first, second = known * (first + second * growth / pace), known * second * (1 + growth)
+        cavity = spread / np.maximum(1 + second * spread, 0.01)
+        return Priors(share, mean - cavity * first, cavity + var[used][node], known)
+
+    @cached_property
+    def _rate(self) -> Numbers:
+        unseen = self.observations.log_s[...] == -np.inf
+        rate: Floats = super()._rate
+        return frozen(np.where(unseen, self._plug_in.rate, rate)) if unseen.any() else rate
+
+    def _parts(self, for_moments: bool = False) -> Parts:
+        rows, parts = self.observations, super()._parts()
+        if not for_moments:
+            return parts
+        unseen = rows.log_s[...] == -np.inf
+        return [
+            (
+                weight,
+                rows.with_prior(
+                    np.where(unseen, rows.mean[...], own.mean[...]),
+                    np.where(unseen, rows.var[...], own.var[...]),
+                ),
+            )
+            for weight, own in parts
+        ]
