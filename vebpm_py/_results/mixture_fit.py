@@ -1,6 +1,7 @@
 """The fit of a prior that is a mixture of normals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,9 +27,12 @@ class MixtureFit(Fit):
     Attributes
     ----------
     prior : MixturePrior
-        The components with a weight above 0.
-    posterior : MixturePosterior
-        It also has ``prob_above`` and ``prob_below`` the prior's centre.
+        The best-fitting mixture: its components with a weight above 0.
+    smoothed_prior : MixturePrior
+        The one with wider components that `posterior`, `posterior_for` and `predictive` use.
+    posterior, plug_in_posterior : MixturePosterior
+        Under `smoothed_prior`, and under `prior`. They also have ``prob_above`` and
+        ``prob_below`` the prior's centre.
     loglik : float
     gap : float
         No other weights on the same grid gain more than this many nats.
@@ -49,6 +53,7 @@ class MixtureFit(Fit):
     gap: float
     family: str
     normal: ExactFit
+    _grids: Grids | None = field(kw_only=True)
 
     _likelihood = EXACT
 
@@ -57,27 +62,43 @@ class MixtureFit(Fit):
         """Fit a mixture to the data of one normal."""
         mean, var, data = normal.prior.mean, normal.prior.var, normal._solver.data
         single = MixturePrior(np.ones(1), np.array([mean]), np.array([var]), mean)
-        found, status, every = Weighed(single, 0.0, np.zeros(1)), normal.status, data.rows()
+        found, status, grids = Weighed(single, 0.0, np.zeros(1)), normal.status, None
         if status != Status.NO_COUNTS:
-            grids = Grids(positive_rows(every), mean, var, tol, max_iter, data.counts.workers)
+            grids = Grids(positive_rows(data.rows()), mean, var, tol, max_iter, data.counts.workers)
             found = FAMILIES[family](grids)
             status = Status.CONVERGED if len(found.trace) <= max_iter else Status.MAX_ITER
-        rows = observations_of(data.counts, normal._model, normal._solution.theta)
-        posterior = MixturePosterior(rows, found.prior)
-        loglik = float(np.sum(every.weight * posterior.log_marginal, where=every.counted))
-        if 0 < normal.loglik - loglik <= found.gap + 1e-10 * abs(loglik):
-            # One normal is the best mixture, and the weights stopped within their gap of it.
-            posterior, loglik = MixturePosterior(rows, single), normal.loglik
+        # If one normal is the best mixture, the weights stop within their gap of it.
+        prior = single if normal.loglik > found.loglik else found.prior
+        loglik = max(normal.loglik, found.loglik)
         ending = status, status == Status.CONVERGED, len(found.trace) - 1, frozen(found.trace)
         hidden = {name: vars(normal)[name] for name in ("_model", "_solver", "_solution")}
-        fit = cls(
-            posterior.prior, normal.coef, *ending, loglik, found.gap, family, normal, **hidden
+        return cls(
+            prior, normal.coef, *ending, loglik, found.gap, family, normal, _grids=grids, **hidden
         )
-        vars(fit)["posterior"] = posterior
-        return fit
 
-    def _posterior(self, rows: Observations, *_: Any) -> MixturePosterior:
+    @cached_property
+    def smoothed_prior(self) -> MixturePrior:
+        """The mixture with the widest components whose log-likelihood is within 2 of `loglik`."""
+        return self._grids.widened(self.prior, self.loglik) if self._grids else self.prior
+
+    @cached_property
+    def posterior(self) -> MixturePosterior:
+        """The distribution of mu in each row, under `smoothed_prior`."""
+        return self._posterior(self.plug_in_posterior.observations)
+
+    @cached_property
+    def plug_in_posterior(self) -> MixturePosterior:
+        """The distribution of mu in each row under `prior`. Its intervals are too short."""
+        rows = observations_of(self._solver.data.counts, self._model, self._solution.theta)
         return MixturePosterior(rows, self.prior)
+
+    def _posterior(self, rows: Observations) -> MixturePosterior:
+        return MixturePosterior(rows, self.smoothed_prior)
+
+    def _components(self, rows: Observations) -> list[tuple[float, Observations]]:
+        prior = self.smoothed_prior
+        parts = zip(prior.weights, prior.means, prior.variances, strict=True)
+        return [(weight, rows.with_prior(mean, var)) for weight, mean, var in parts]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates by name."""
@@ -91,6 +112,6 @@ class MixtureFit(Fit):
         }
 
     def __repr__(self) -> str:
-        title = f"Mixture fit ({self.family}) of {len(self.posterior):,} rows: {self.status}"
+        title = f"Mixture fit ({self.family}) of {self.shape[0]:,} rows: {self.status}"
         gain = f"{self.loglik - self.normal.loglik:.2f} above one normal's"
         return f"{title}\n{self.prior!r}\n  loglik {number(self.loglik)}, which is {gain}"

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, frozen
+from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.rows import Rows
 from vebpm_py._model.likelihoods import EXACT
@@ -18,6 +18,8 @@ MAX_DISTINCT_ROWS = 2_000_000
 _MOST_COMPONENTS, _MOST_STEPS = 123, 10_000
 _DEPTH = 5.0  # How far below every raw log rate the zeros may put mass.
 _FLOOR_COST = 0.5  # Nats that the grid may give up to start higher: one standard error.
+_WIDENING_COST = 2.0  # Nats that wider components may give up: two standard errors.
+_HALVINGS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +63,8 @@ class Grids:
         """The raw log rates of the counts above 0."""
         return np.log(self._seen.x) - self._seen.log_s
 
-    def _quantile(self, values: Floats, p: float) -> float:
-        return float(np.quantile(values, p, weights=self._seen.weight, method="inverted_cdf"))
+    def _quantile(self, values: Floats, p: Numbers) -> Numbers:
+        return np.quantile(values, p, weights=self._seen.weight, method="inverted_cdf")
 
     def _terms(self, means: Floats, variances: Floats, count: int) -> tuple[Floats, float]:
         """Return components x rows of likelihoods, then of slopes, and the log of their scale."""
@@ -77,11 +79,15 @@ class Grids:
         np.exp(np.maximum(likelihood, -300, out=likelihood), out=likelihood)
         return terms, float(np.sum(rows.weight * top))
 
+    def _reaches(self, terms: Floats, scale: float, loglik: float) -> bool:
+        """Whether some weights reach this, which takes far fewer steps than finding the best."""
+        found = best_weights(terms[0], self.rows.weight, self.tol, self.max_iter, loglik - scale)
+        return found.trace[-1] >= loglik - scale
+
     def _weigh(self, terms: Floats, scale: float, means: Floats, variances: Floats) -> Weighed:
         found = best_weights(terms[0], self.rows.weight, self.tol, self.max_iter)
-        used, centre, slope = found.values > 0, found.values @ means, 0.0
-        if len(terms) > 1:
-            centre, slope = means[0], np.einsum("k,kr,kr,r->", found.values, *terms, found.pull)
+        used, centre = found.values > 0, np.clip(found.values @ means, means.min(), means.max())
+        slope = np.einsum("k,kr,kr,r->", found.values, *terms, found.pull) if len(terms) > 1 else 0
         components = (frozen(values[used]) for values in (found.values, means, variances))
         prior = MixturePrior(*components, centre=float(centre))  # type: ignore[misc]
         return Weighed(prior, found.gap, np.array(found.trace) + scale, float(slope))
@@ -117,7 +123,8 @@ class Grids:
         # Zeros hardly tell a low rate from a far lower one, and mass at the far end would drag
         # their posterior means with it. So the grid starts as high as the counts allow.
         floors = range(1, int(np.searchsorted(grid, self.mean)))
-        too_high = lambda first: above(first).loglik < above(0).loglik - _FLOOR_COST  # noqa: E731
+        enough = above(0).loglik - _FLOOR_COST
+        too_high = lambda first: not self._reaches(terms[:, first:], scale, enough)  # noqa: E731
         return above(bisect_left(floors, True, key=too_high) if low < least else 0)
 
     def scale(self) -> Weighed:
@@ -130,17 +137,23 @@ class Grids:
         variances = np.unique([0.0, self.var, *ladder])
         tried: dict[float, Weighed] = {}
 
-        def at(centre: float) -> Weighed:
+        def at(centre: float, rival: Weighed | None = None) -> Weighed:
+            """Weigh the normals at this centre, unless they cannot match a rival."""
             if centre not in tried:
                 means = np.full(variances.size, centre)
-                tried[centre] = self._weigh(*self._terms(means, variances, 2), means, variances)
+                terms, scale = self._terms(means, variances, 2)
+                if rival and not self._reaches(terms, scale, rival.loglik):
+                    return rival
+                tried[centre] = self._weigh(terms, scale, means, variances)
             return tried[centre]
 
         # The likelihood can have a peak wherever rates cluster, so look along them first.
         expected = np.sum(self.rows.weight * np.exp(self.rows.log_s + self.mean))
         pooled = self.mean + float(np.log(np.sum(self.rows.weight * self.rows.x) / expected))
-        spots = [self.mean, pooled, *(self._quantile(self._rates, k / 8) for k in range(1, 8))]
-        centre = max(spots, key=lambda spot: at(spot).loglik)
+        centre = self.mean
+        for spot in dict.fromkeys([pooled, *self._quantile(self._rates, np.arange(1, 8) / 8)]):
+            if at(spot, rival=at(centre)).loglik > at(centre).loglik:
+                centre = spot
         stride = np.copysign(max(narrowest, 0.1 * np.sqrt(self.var)), at(centre).slope)
         for _ in range(12):
             if at(centre + stride).slope * stride <= 0:
@@ -148,6 +161,33 @@ class Grids:
                 break
             centre, stride = centre + stride, 2 * stride
         return max(tried.values(), key=lambda found: found.loglik)
+
+    def widened(self, best: MixturePrior, loglik: float) -> MixturePrior:
+        """Return the prior with the widest components that fits nearly as well as the best.
+
+        The best is spikier than the truth, since counts cannot tell a narrow peak from a spike.
+        Each narrow component gives way to wider ones near it. Those stay within the range of the
+        best's means, so a scale mixture keeps its one centre.
+        """
+        # Below, all the counts together could not tell a normal from a point mass.
+        low = 0.5 / np.sum(self.rows.weight * self.rows.x**2) ** 0.25
+        high, widest = 2 + 2 * np.sqrt(best.var), None
+        # By chance alone, each further mean lifts the best about a nat above the truth. Widening
+        # may undo that too, until it is as wide as one normal and no spikes are left.
+        luck = np.unique(best.means).size - 1
+        for _ in range(_HALVINGS):
+            sd = np.sqrt(low * high)
+            wide = best.variances > sd**2
+            steps = np.round((best.means - best.centre) / sd)[:, None] + np.arange(-1, 2)
+            near = np.unique(np.clip(best.centre + sd * steps, best.means.min(), best.means.max()))
+            means = np.append(near, best.means[wide])
+            variances = np.append(np.full(near.size, sd**2), best.variances[wide])
+            terms, scale = self._terms(means, variances, 1)
+            if self._reaches(terms, scale, loglik - _WIDENING_COST - luck * (sd**2 < self.var)):
+                low, widest = sd, (terms, scale, means, variances)
+            else:
+                high = sd
+        return self._weigh(*widest).prior if widest else best
 
 
 FAMILIES = {"scale": Grids.scale, "nonparametric": Grids.nonparametric}

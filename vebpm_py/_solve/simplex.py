@@ -18,11 +18,14 @@ class Weights:
     """Each row's share of the total weight, over its fitted likelihood."""
 
 
-def best_weights(likelihood: Floats, weight: Floats, tol: float, max_iter: int) -> Weights:
+def best_weights(
+    likelihood: Floats, weight: Floats, tol: float, max_iter: int, target: float = np.nan
+) -> Weights:
     """Take Newton steps, each a non-negative least-squares problem, until the KKT gap is small.
 
     `likelihood` is components x rows, and `tol` is a gap per unit of weight. The sum constraint
-    is replaced by subtracting sum(pi), which has the same optimum.
+    is replaced by subtracting sum(pi), which has the same optimum. With a `target`, stop as soon
+    as the objective has reached it, or is certain not to.
     """
     from scipy.linalg import solve_triangular
     from scipy.optimize import nnls
@@ -35,7 +38,8 @@ def best_weights(likelihood: Floats, weight: Floats, tol: float, max_iter: int) 
         gradient = likelihood @ pull
         trace.append(float(weight @ np.log(fitted)))
         gap = max(np.log(gradient.max()), 0.0)  # By Jensen's inequality.
-        if gap <= tol or len(trace) > max_iter:
+        settled = trace[-1] >= target or trace[-1] + total * gap < target
+        if settled or gap <= tol or len(trace) > max_iter:
             return Weights(pi, float(total * gap), trace, pull)
         active = np.flatnonzero((pi > 0) | (gradient > 1))
         scaled = likelihood[active]
