@@ -6,6 +6,7 @@ from scipy import stats
 import vebpm_py as vb
 from tests.support import dataset, slow_at_least
 from validation.simulate import counts, regression
+from validation.studies.lack_of_fit import RIGHT, WRONG, rejected
 
 
 def test_one_normal_misses_the_zeros_of_doctor_visits():
@@ -62,6 +63,51 @@ def test_expected_frequencies_match_a_sum_over_rows():
     below = fit.predictive(s).cdf(found.counts[:, None] - 1).sum(axis=1)
     assert_allclose(found.expected, np.diff(below, append=x.size), atol=1e-7)
     assert found.loglik > fit.elbo
+
+
+@pytest.mark.parametrize("name", ["two rates", "heavy tails"])
+def test_a_wrong_shape_is_found_when_exposures_differ(name):
+    assert rejected(WRONG[name], 10) >= 0.9
+
+
+@pytest.mark.parametrize("name", ["30 rows, four covariates", "2,000 sparse rows, N(-4, 2)"])
+def test_a_true_model_is_seldom_rejected(name):
+    assert rejected(RIGHT[name], 100) <= 0.05
+
+
+def test_forgotten_truncation_is_named_and_the_advice_works():
+    x, s = counts(300, 2, 2)
+    x, s = x[x > 0], s[x > 0]
+    verdict = vb.goodness_of_fit(vb.fit_exact(x, s)).verdict
+    assert ("zeros against 0 seen" in verdict, "zero_truncated=True" in verdict) == (True, True)
+    assert "no lack of fit" in vb.goodness_of_fit(vb.fit_exact(x, s, zero_truncated=True)).verdict
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+def test_the_pvalue_ignores_rng_order_and_unit(n):
+    x, s = counts(n, 9, 1)
+    first = vb.goodness_of_fit(vb.fit_exact(x, s), rng=0)
+    second = vb.goodness_of_fit(vb.fit_exact(x[::-1], 1000 * s[::-1]), rng=1)
+    assert second._pvalues == pytest.approx(first._pvalues, rel=1e-5)
+    assert first.pvalue > 0.05
+
+
+def test_weights_count_as_repeated_rows():
+    x, s = counts(200, 2, 1)
+    weighted = vb.goodness_of_fit(vb.fit_exact(x, s, weights=np.full(200, 3)))
+    repeated = vb.goodness_of_fit(vb.fit_exact(x.repeat(3), s.repeat(3)))
+    assert weighted._pvalues == pytest.approx(repeated._pvalues, rel=1e-3)
+
+
+def test_the_verdict_follows_the_pvalue():
+    grades = set()
+    for zeros in range(380, 560, 10):
+        found = vb.goodness_of_fit(vb.fit_exact(range(5), weights=[zeros, 370, 190, 60, 15], var=0))
+        grade = int(found.pvalue >= 0.01) + int(found.pvalue >= 0.05)
+        assert ["model fits poorly", "may fit poorly", "no lack of fit"][grade] in found.verdict
+        grades.add(grade)
+    assert grades == {0, 1, 2}
+    assert "too few" in vb.goodness_of_fit(vb.fit_exact([0, 1, 5])).verdict
 
 
 def test_a_matrix_is_refused():

@@ -7,6 +7,7 @@ from scipy import special, stats
 import vebpm_py as vb
 from tests.support import DATA, A, assert_close, dataset, slow_log_marginal
 from validation.simulate import counts
+from validation.studies.mixtures import covered
 from vebpm_py._solve.simplex import best_weights
 
 FAMILIES = pytest.mark.parametrize("family", ["scale", "nonparametric"])
@@ -42,7 +43,7 @@ def test_loglik_and_optimality_on_the_uncompressed_rows(family):
         [slow_log_marginal(x, s, *part) for part in zip(prior.means, prior.variances, strict=True)]
     )
     rows = special.logsumexp(parts, b=prior.weights[:, None], axis=0)
-    assert_close([fit.loglik, fit.trace[-1]], rows.sum(), 1e-9)
+    assert_close([fit.loglik, fit.plug_in_posterior.log_marginal.sum()], rows.sum(), 1e-9)
     assert_close(np.exp(parts - rows).mean(axis=1), 1, 1e-6)
 
 
@@ -62,6 +63,36 @@ def test_weights_beat_long_em():
     assert_close(found.values, pi, 1e-7)
     early = best_weights(likelihood, np.ones(200), 1e-12, 1)
     assert early.trace[-1] < found.trace[-1] <= early.trace[-1] + early.gap
+    for margin in (-1, 1):
+        target = found.trace[-1] + margin
+        settled = best_weights(likelihood, np.ones(200), 1e-12, 100, target)
+        assert (settled.trace[-1] >= target) == (margin < 0)
+        assert len(settled.trace) < len(found.trace)
+
+
+@pytest.mark.parametrize(
+    ("truth", "family", "n", "samples", "least"),
+    [
+        ("narrow normal, N(1, 0.1)", "scale", 50, 30, 0.90),
+        ("two peaks, low counts", "nonparametric", 50, 60, 0.90),
+        ("heavy-tailed, t(3)", "nonparametric", 500, 10, 0.92),
+    ],
+)
+def test_intervals_cover_where_the_plug_in_ones_do_not(truth, family, n, samples, least):
+    widened, plug_in = covered(truth, family, n, samples)
+    assert plug_in < least <= widened < 0.99
+
+
+@FAMILIES
+def test_widening_is_lazy_and_gives_up_little(family):
+    x, s = counts(500, 1, 0.02)
+    x[::5] *= 4
+    fit = vb.fit_mixture(x, s, family=family)
+    assert repr(fit)
+    assert "smoothed_prior" not in vars(fit)
+    assert fit.smoothed_prior.variances.min() > fit.prior.variances.min()
+    assert 0 < fit.loglik - fit.posterior.log_marginal.sum() <= 1 + np.unique(fit.prior.means).size
+    assert (np.ptp(fit.smoothed_prior.means) == 0) == (family == "scale")
 
 
 @FAMILIES
@@ -75,7 +106,7 @@ def test_grids_follow_the_scale_of_s(family):
 
 def test_the_point_mass_holds_the_probability_on_neither_side():
     fit = vb.fit_mixture([5, 4, 6, 5, 3, 5, 7, 4, 60], family="scale")
-    posterior, prior = fit.posterior, fit.prior
+    posterior, prior = fit.plug_in_posterior, fit.prior
     assert prior.variances[0] == 0
     spike = prior.weights[0] * vb.PoissonLogNormal(prior.centre, 0).pmf(5)
     assert 1 - posterior.prob_above[0] - posterior.prob_below[0] == pytest.approx(
@@ -87,14 +118,21 @@ def test_the_point_mass_holds_the_probability_on_neither_side():
 
 
 @FAMILIES
+def test_intervals_have_width_even_when_counts_do_not_vary(family):
+    assert vb.fit_mixture([5], weights=[10**7], family=family).posterior.sd > 0
+
+
+@FAMILIES
 def test_edge_cases(family):
     with pytest.warns(vb.FitWarning, match="no_counts"):
         assert vb.fit_mixture([0, 0], family=family).posterior.rate.tolist() == [0, 0]
     with pytest.warns(vb.FitWarning, match="no_counts"):
         assert vb.fit_mixture([0, 5], weights=[1, 0], family=family).loglik == 0
-    assert vb.fit_mixture([5], family=family).posterior.rate == pytest.approx(5)
+    one = vb.fit_mixture([5], family=family)
+    assert one.plug_in_posterior.rate == pytest.approx(5)
+    assert one.posterior.sd == pytest.approx(5**-0.5, rel=0.1)
     omitted = vb.fit_mixture([*A, np.nan], family=family, nan_policy="omit")
-    assert omitted.posterior.mean[-1] == pytest.approx(omitted.prior.mean)
+    assert omitted.posterior.mean[-1] == pytest.approx(omitted.smoothed_prior.mean)
     with pytest.raises(ValueError, match="matrix"):
         vb.fit_mixture(np.ones((3, 2)), family=family)
 

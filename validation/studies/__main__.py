@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import vebpm_py as vb
-from validation.studies import approximation, calibration, mixtures, trick
+from validation.studies import approximation, calibration, lack_of_fit, mixtures, trick
 
 STUDIES = {
     "panels": approximation.panels,
@@ -17,6 +17,9 @@ STUDIES = {
     "alarms": calibration.false_alarms,
     "coverage": calibration.coverage,
     "mixtures": mixtures.errors,
+    "mixture-coverage": mixtures.coverage,
+    "fit-size": lack_of_fit.size,
+    "fit-power": lack_of_fit.power,
 }
 
 if __name__ == "__main__":

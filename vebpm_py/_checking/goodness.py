@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from vebpm_py._checking.lack_of_fit import LEAST_EXPECTED, pearson_test, smooth_test, zeros_test
 from vebpm_py._common.arrays import Floats, Seed, floats, frozen
 from vebpm_py._common.display import Printable, number, table
 from vebpm_py._data.checks import is_dask
+from vebpm_py._data.gauss_rule import positive_rows
 from vebpm_py._data.rows import Rows
 from vebpm_py._model.likelihoods import EXACT, log_tail
 from vebpm_py._model.priors import MixturePrior
@@ -20,9 +22,9 @@ from vebpm_py._results.fits import Fit
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._solve.batches import linear_predictor
 
-SIGNIFICANCE = 0.01
-
-_SINGLE_COUNTS, _WIDER_BINS, _LEAST_EXPECTED = 20, 20, 5
+_POOR, _DOUBTFUL = 0.01, 0.05
+_SINGLE_COUNTS, _WIDER_BINS = 20, 20
+_FEWEST_ROWS, _MOST_ROWS = 20, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +58,8 @@ class _Marginal:
     def _nodes(self) -> dict[float, Rows]:
         return {}
 
-    @np.errstate(invalid="ignore", divide="ignore")
-    def residuals(self, rng: np.random.Generator) -> Floats:
-        from scipy.special import ndtri
-
+    def masses(self) -> Floats:
+        """Return each row's probabilities of a count below, at and above its own."""
         x, (below, at, above, zero) = self.rows.x, np.zeros((4, len(self.rows)))
         for weight, mean, var in self.components:
             counts = PoissonLogNormal(mean, var, np.exp(self.rows.log_s).squeeze())
@@ -68,11 +68,41 @@ class _Marginal:
             above += weight * counts.sf(self.upper)
             zero += weight * counts.pmf(0) if self.zero_truncated else 0
         at = np.where(self.upper > x, (1 - below - above).clip(0), at)
-        share = rng.random(x.size)
-        lower, upper = (below - zero).clip(0) + share * at, above + (1 - share) * at
+        return np.array([(below - zero).clip(0), at, above])
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def residuals(self, rng: np.random.Generator) -> Floats:
+        from scipy.special import ndtri
+
+        (below, at, above), share = self.masses(), rng.random(len(self.rows))
+        lower, upper = below + share * at, above + (1 - share) * at
         # Each tail from its own side, so that far outliers keep their size.
         nearer = ndtri(np.minimum(lower, upper) / (lower + upper))
         return np.where(self.rows.counted, np.where(lower < upper, nearer, -nearer), np.nan)
+
+    def condensed(self) -> "_Marginal":
+        """Return a bounded number of rows that stand for all that count, whatever their order."""
+        rows, upper = self.rows[self.rows.counted], self.upper[self.rows.counted]
+        if (upper == rows.x).all():
+            rows = positive_rows(rows)
+            upper = rows.x
+        weight = np.broadcast_to(rows.weight, len(rows))
+        if len(rows) > _MOST_ROWS:
+            # Even steps through the rows in order of rate vary less than a random sample does.
+            order = np.lexsort((upper, rows.x, np.log(rows.x + 0.5) - rows.log_s))
+            step = weight.sum() / _MOST_ROWS
+            marks = (np.arange(_MOST_ROWS) + 0.5) * step
+            kept = order[np.searchsorted(weight[order].cumsum(), marks)]
+            rows, upper, weight = rows[kept], upper[kept], np.full(_MOST_ROWS, min(step, 1.0))
+        return replace(self, rows=replace(rows, weight=weight), upper=upper)
+
+    def zeros(self) -> tuple[float, float, float]:
+        """Return the zeros seen and expected, and the rows; no zeros if they cannot be counted."""
+        weight, is_zero = self.rows.weight * self.rows.counted, self.rows.x == 0
+        total = float(weight.sum())
+        if self.zero_truncated or self.upper[is_zero & (weight > 0)].any():
+            return 0.0, 0.0, total
+        return float(weight @ is_zero), max(total - self.expected_from(1), 0.0), total
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,9 +115,8 @@ class GoodnessOfFit(Printable):
         The least count of each bin. The last bin has no upper end.
     observed, expected : ndarray
         The number of observations in each bin.
-    statistic, pvalue : float
-        Pearson's test on bins pooled to expect at least 5; NaN if too few bins remain. It is a
-        guide: it is conservative with unequal exposures, and rough for a mixture.
+    statistic : float
+        Pearson's, on bins pooled to expect at least 5.
     loglik, aic, bic : float
     n_parameters : int
         A mixture counts a weight, and a mean or variance, for each separate component in use.
@@ -103,7 +132,6 @@ class GoodnessOfFit(Printable):
     observed: Floats
     expected: Floats
     statistic: float
-    pvalue: float
     loglik: float
     n_parameters: int
     aic: float
@@ -111,6 +139,29 @@ class GoodnessOfFit(Printable):
     _marginal: _Marginal = field(kw_only=True)
     _seed: int = field(kw_only=True)
     _advice: str = field(kw_only=True)
+
+    @cached_property
+    def pvalue(self) -> float:
+        """The test of lack of fit; NaN if there are too few rows, or no counts.
+
+        It joins three tests by Bonferroni's rule: Pearson's, one of the number of zeros, and a
+        smooth test of where each count falls in its own distribution. It is conservative, and
+        does not depend on `rng`.
+        """
+        return min(3 * min(self._pvalues.values()), 1.0) if self._pvalues else math.nan
+
+    @cached_property
+    def _pvalues(self) -> dict[str, float]:
+        _, pearson = pearson_test(self.observed, self.expected, self.n_parameters)
+        found = {} if math.isnan(pearson) else {"bins": pearson}
+        seen, expected, total = self._marginal.zeros()
+        if not found and (total < _FEWEST_ROWS or seen == total):
+            return {}
+        few = self._marginal.condensed()
+        masses = few.masses()
+        below, at, _ = masses / masses.sum(axis=0)
+        shape = smooth_test(below, at, few.rows.weight, self.n_parameters)
+        return found | {"shape": shape, "zeros": zeros_test(seen, expected, total)}
 
     @cached_property
     def residuals(self) -> Floats:
@@ -129,21 +180,28 @@ class GoodnessOfFit(Printable):
         """Whether the model fits, and where it is furthest off, in plain words."""
         if math.isnan(self.pvalue):
             return "There are too few distinct counts to test the fit."
-        if self.pvalue >= SIGNIFICANCE:
-            return f"The frequencies show no lack of fit (p = {self.pvalue:.2g})."
-        miss = abs(self.observed - self.expected)
-        k = int(np.argmax(miss / np.sqrt(self.expected + _LEAST_EXPECTED)))
+        if self.pvalue >= _DOUBTFUL:
+            return f"The counts show no lack of fit (p = {self.pvalue:.2g})."
+        grade = "fits poorly" if self.pvalue < _POOR else "may fit poorly"
+        return f"The model {grade} (p = {self.pvalue:.2g}): {self._diagnosis()}"
 
-        def describe(k: int) -> str:
+    def _diagnosis(self) -> str:
+        def describe(what: str, seen: float, expected: float) -> str:
+            return f"{expected:,.0f} {what} against {seen:,.0f} seen"
+
+        failed = {name for name, pvalue in self._pvalues.items() if 3 * pvalue < _DOUBTFUL}
+        seen, expected, _ = self._marginal.zeros()
+        misses = [describe("zeros", seen, expected)] if "zeros" in failed else []
+        advice = self._advice
+        if misses and not seen:
+            advice = "If zeros could not be recorded, use fit_exact with zero_truncated=True."
+        k = np.argmax(abs(self.observed - self.expected) / np.sqrt(self.expected + LEAST_EXPECTED))
+        if "bins" in failed and not (misses and self.labels[k] == "0"):
             what = "zeros" if self.labels[k] == "0" else f"counts of {self.labels[k]}"
-            return f"{self.expected[k]:,.0f} {what} against {self.observed[k]:,.0f} seen"
-
-        zeros_too = k and self.labels[0] == "0" and miss[0] > 3 * math.sqrt(self.expected[0])
-        return (
-            f"The model fits poorly (p = {self.pvalue:.2g}): it predicts "
-            f"{describe(0) + ', and ' if zeros_too else ''}{describe(k)}. "
-            f"{self._advice} may do better."
-        )
+            misses.append(describe(what, self.observed[k], self.expected[k]))
+        if not misses:
+            return f"the rates are not spread in the shape of the prior. {advice}"
+        return f"it predicts {', and '.join(misses)}. {advice}"
 
     def __repr__(self) -> str:
         bins = zip(self.labels, self.observed, self.expected, strict=True)
@@ -193,25 +251,35 @@ def goodness_of_fit(fit: Fit, rng: Seed = None) -> GoodnessOfFit:
     observed = floats(np.bincount(bins, weight, counts.size))
     total = weight.sum()
     expected = (-np.diff([total, *map(marginal.expected_from, counts[1:]), 0])).clip(0)
-    statistic, pvalue = _pearson(observed, expected, n_parameters)
     return GoodnessOfFit(
         frozen(counts),
         frozen(observed),
         frozen(expected),
-        statistic,
-        pvalue,
+        pearson_test(observed, expected, n_parameters)[0],
         loglik,
         n_parameters,
         aic=2 * n_parameters - 2 * loglik,
         bic=n_parameters * math.log(total) - 2 * loglik,
         _marginal=marginal,
-        _advice="Covariates"
-        if fit._model.ranges or isinstance(fit, MixtureFit)
-        else "Other covariates"
-        if fit.coef_names
-        else "Covariates or a nonparametric mixture",
+        _advice=_advice(fit),
         _seed=int(np.random.default_rng(rng).integers(2**63)),
     )
+
+
+def _advice(fit: Fit) -> str:
+    """Suggest only what can be done with this fit's data."""
+    if fit._model.held:
+        return "Estimating what is held may do better."
+    if (fit.normal if isinstance(fit, MixtureFit) else fit).prior.var == 0:
+        return "No prior helps if the counts vary less than Poisson counts do."
+    options = ["other covariates" if fit.coef_names else "covariates"]
+    if isinstance(fit, MixtureFit):
+        options = ["fit_exact with covariates"]
+    if not (fit.coef_names or fit._model.ranges or getattr(fit, "family", "") == "nonparametric"):
+        options.append("a nonparametric mixture")
+    if fit.method != EXACT.method:
+        options.insert(0, "fit_exact")
+    return f"Try {', or '.join(options)}."
 
 
 def _describe(fit: Fit) -> tuple[_Marginal, float, int]:
@@ -257,20 +325,3 @@ def _bins(least_possible: int, low: float, top: float) -> Floats:
         np.geomspace(first, top, _WIDER_BINS, endpoint=False).round() if top >= first else []
     )
     return np.unique(np.concatenate([[least_possible], single, wider]))
-
-
-def _pearson(observed: Floats, expected: Floats, n_parameters: int) -> tuple[float, float]:
-    from scipy.special import chdtrc
-
-    starts, pooled = [0], 0.0
-    for k, value in enumerate(expected):
-        if pooled >= _LEAST_EXPECTED and expected[k:].sum() >= _LEAST_EXPECTED:
-            starts.append(k)
-            pooled = 0.0
-        pooled += value
-    seen, predicted = np.add.reduceat(observed, starts), np.add.reduceat(expected, starts)
-    statistic, freedom = (
-        float(((seen - predicted) ** 2 / predicted).sum()),
-        len(starts) - 1 - n_parameters,
-    )
-    return statistic, float(chdtrc(freedom, statistic)) if freedom > 0 else math.nan

@@ -78,7 +78,10 @@ class MixtureFit(Fit):
 
     @cached_property
     def smoothed_prior(self) -> MixturePrior:
-        """The mixture with the widest components whose log-likelihood is within 2 of `loglik`."""
+        """The mixture with the widest components whose log-likelihood is within 2 of `loglik`.
+
+        It may give up 1 more for each further mean of `prior`, until it is as wide as one normal.
+        """
         return self._grids.widened(self.prior, self.loglik) if self._grids else self.prior
 
     @cached_property

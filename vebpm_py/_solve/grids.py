@@ -169,8 +169,7 @@ class Grids:
         Each narrow component gives way to wider ones near it. Those stay within the range of the
         best's means, so a scale mixture keeps its one centre.
         """
-        # Below, all the counts together could not tell a normal from a point mass.
-        low = 0.5 / np.sum(self.rows.weight * self.rows.x**2) ** 0.25
+        low = (self.rows.weight * self.rows.x).sum() ** -0.5  # This costs at most half a nat.
         high, widest = 2 + 2 * np.sqrt(best.var), None
         # By chance alone, each further mean lifts the best about a nat above the truth. Widening
         # may undo that too, until it is as wide as one normal and no spikes are left.
