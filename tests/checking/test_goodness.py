@@ -75,6 +75,15 @@ def test_a_true_model_is_seldom_rejected(name):
     assert rejected(RIGHT[name], 100) <= 0.05
 
 
+def test_many_coefficients_are_not_taken_for_a_lack_of_fit():
+    groups = np.eye(60).repeat(2, axis=0)[:, 1:]
+
+    def fit(rng):
+        return vb.fit_exact(rng.poisson(rng.uniform(30, 90, 60).repeat(2)), covariates=groups)
+
+    assert rejected(fit, 30) <= 0.05
+
+
 def test_forgotten_truncation_is_named_and_the_advice_works():
     x, s = counts(300, 2, 2)
     x, s = x[x > 0], s[x > 0]

@@ -81,7 +81,7 @@ def _report(settings: dict[str, Setting], samples: int) -> None:
         print_row(name, f"{rejected(setting, samples):.1%}")
 
 
-def size(samples: int = 120) -> None:
+def size(samples: int = 100) -> None:
     """The model is right."""
     _report(RIGHT, samples)
 

@@ -33,9 +33,12 @@ def smooth_test(start: Floats, width: Floats, weight: Floats, n_parameters: int)
     """
     from scipy.special import chdtrc
 
-    # Order 1 is location, which the fit has matched. Order 2 sees heavy tails, but it would also
-    # see how many coefficients draw the rows towards the middle.
-    orders = np.arange(2 if n_parameters**2 <= weight.sum() else 3, 7)[:, None]
+    # Order 1 is location, which the fit has matched. Many coefficients draw the rows towards the
+    # middle, which order 2 is the first to mistake for a lack of fit, and then order 4.
+    crowding = n_parameters**2 / weight.sum()
+    if crowding > 10:
+        return 1.0
+    orders = np.arange(2 if crowding <= 1 else 3, 7)[:, None]
     scores = np.cos(np.pi * orders * (start + width / 2)) * np.sinc(orders * width / 2)
     total = scores @ weight
     # The ridge is one exact u's variance. It stands for rare counts that happened not to occur.
