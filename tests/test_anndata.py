@@ -8,12 +8,12 @@ from scipy import sparse
 
 import vebpm_py as vb
 from vebpm_py._data import cell_totals
-from vebpm_py.anndata import fit
+from vebpm_py.anndata import fit, highly_variable_genes
 
 RNG = np.random.default_rng(0)
 X = RNG.poisson(np.exp(RNG.normal([-1, 0, 2, 1], 1, (200, 4)))).astype(np.float32)
 X[7] = 0
-EXPECTED = vb.fit_exact(X, X.sum(axis=1))
+EXPECTED = vb.fit_exact(X, X.sum(axis=1), share=True)
 
 
 def cells(x=X):
@@ -97,9 +97,10 @@ def test_totals_are_over_genes_only(form, last):
 def test_a_cell_with_antibodies_but_no_genes_adds_nothing():
     adata = anndata.AnnData(np.r_[MIXED, [[0, 0, 0, 90]]], var={"feature_types": TYPES})
     fit(adata, genes="0")
-    expected = vb.fit_exact(MIXED, MIXED[:, :3].sum(axis=1)).prior
-    assert_allclose(adata.var["vebpm_var"], expected.var, rtol=1e-6)
-    assert_allclose(adata.obsm["vebpm_mean"].iloc[-1, 0], expected.mean[0], rtol=1e-6)
+    expected = vb.fit_exact(MIXED, MIXED[:, :3].sum(axis=1), share=True)
+    assert_allclose(adata.var["vebpm_var"], expected.prior.var, rtol=1e-6)
+    unseen = expected.posterior_for(0, 0).mean[0]
+    assert_allclose(adata.obsm["vebpm_mean"].iloc[-1, 0], unseen, rtol=1e-6)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -148,9 +149,9 @@ def test_genes_by_mask_or_by_name(genes):
         ({"genes": pd.Series(MASK, list("DCBA"))}, "indexes"),
         ({"genes": MASK[:3]}, "mask of length 4"),
         ({"genes": [False] * 4}, "no gene"),
-        ({"var": pd.Series([1, 2, 3, 4], list("DCBA"))}, "indexes"),
+        ({"var": pd.Series([1, 2, 3, 4], list("DCBA"))}, "labels"),
         ({"covariates": {"z": cells().obs.depth[::-1]}}, "indexes"),
-        ({"s": cells().to_df()[list("DCBA")] + 1}, "indexes"),
+        ({"s": cells().to_df()[list("DCBA")] + 1}, "labels"),
         ({"s": "size"}, "'size'.*'depth'.*layer"),
     ],
 )
@@ -187,7 +188,7 @@ def test_advice_works_when_followed(tmp_path):
 def test_an_exposure_for_each_entry_from_a_layer():
     adata = cells()
     adata.layers["effort"] = s = np.random.default_rng(2).uniform(1, 9, X.shape)
-    fit(adata, s="effort", genes="C")
+    fit(adata, s="effort", genes="C", share=False)
     own = [vb.fit_exact(X[:, j], s[:, j]) for j in range(4)]
     assert_allclose(adata.var["vebpm_var"], [one.prior.var for one in own], rtol=1e-6)
     assert_allclose(adata.obsm["vebpm_mean"]["C"], own[2].posterior.mean, atol=1e-6)
@@ -199,3 +200,25 @@ def test_a_gene_that_is_silent_in_one_kind_of_cell():
     rest = vb.fit_exact(X[::2, 0], adata.obs.depth.to_numpy()[::2])
     assert adata.var.loc["A", "vebpm_coef_batch[b]"] == -np.inf
     assert_allclose(adata.var.loc["A", "vebpm_var"], rest.prior.var, rtol=1e-6)
+
+
+def test_highly_variable_genes_go_by_evidence_and_not_by_var():
+    rng = np.random.default_rng(0)
+    x = rng.poisson(np.exp(rng.normal(1, [0, 0, 0.8, 0.5, 0, 0], (300, 6))))
+    x[:, 4:], x[0, 4] = 0, 3
+    adata = anndata.AnnData(x)
+    with pytest.warns(vb.FitWarning, match="no_counts"):
+        highly_variable_genes(adata, n_top_genes=2, s=1)
+    assert adata.var["vebpm_var"].idxmax() == "4"
+    assert adata.var["highly_variable"].tolist() == [False, False, True, True, False, False]
+    assert adata.var["vebpm_qvalue"].iloc[2] < 1e-10
+    highly_variable_genes(adata, n_top_genes=1)  # The stored fit serves, so nothing warns.
+    assert adata.var["highly_variable_rank"].dropna().to_dict() == {"2": 0}
+
+
+def test_ranking_genes_leaves_a_variational_fit_as_it_is():
+    adata = cells()
+    fit(adata, method="variational")
+    highly_variable_genes(adata, 1)
+    assert "vebpm_elbo" in adata.var
+    assert adata.var["highly_variable"].argmax() == EXPECTED.to_frame()["statistic"].argmax()

@@ -34,3 +34,17 @@ def cells_by_genes(cells: int, genes: int, density: float, seed: Any = 0) -> tup
     lam = 0.87 * density * s[:, None] * np.exp(rng.normal(-0.5, 1, (cells, distinct)))
     block = sparse.csc_array(rng.poisson(lam * rng.gamma(4, 0.28, distinct)).astype(np.float32))
     return sparse.hstack([block] * (genes // distinct), format="csc"), s
+
+
+def two_groups(genes: int, seed: Any = 0) -> tuple[Any, Any, Any, Any]:
+    """Return counts of 4 against 4 samples, their exposures and groups, and which genes change.
+
+    A tenth of the genes change by a factor of 2 to 4. Each sd is 0.3 exp(0.4 z), for a normal z.
+    """
+    rng = np.random.default_rng(seed)
+    s, group = np.exp(rng.normal(0, 0.3, 8)), np.repeat(["a", "b"], 4)
+    changed = rng.random(genes) < 0.1
+    effect = changed * rng.choice([-1, 1], genes) * np.log(rng.uniform(2, 4, genes))
+    mean = rng.normal(4, 1.5, genes) + np.outer(group == "b", effect)
+    mu = rng.normal(mean, 0.3 * np.exp(rng.normal(0, 0.4, genes)))
+    return rng.poisson(s[:, None] * np.exp(mu)), s, group, changed

@@ -192,7 +192,7 @@ def fit_mixture(
     Examples
     --------
     >>> fit = fit_mixture([5, 4, 6, 5, 3, 5, 7, 4, 60], family="scale")
-    >>> fit.posterior.prob_above[[0, -1]].round(1)
+    >>> fit.plug_in_posterior.prob_above[[0, -1]].round(1)
     array([0., 1.])
     """
     if family not in FAMILIES:

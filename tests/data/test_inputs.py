@@ -104,7 +104,8 @@ def test_missing_counts(x):
     found = vb.fit_exact(x, nan_policy="omit")
     assert_same_fit(found, vb.fit_exact(A))
     assert_allclose(
-        [found.posterior.mean[8], found.posterior.var[8]], [found.prior.mean, found.prior.var]
+        [found.plug_in_posterior.mean[8], found.plug_in_posterior.var[8]],
+        [found.prior.mean, found.prior.var],
     )
 
 

@@ -61,7 +61,11 @@ def test_a_mask_in_new_rows():
         fit.posterior_for(D.values, MASKED)
     with pytest.raises(vb.BadValueError, match=r"s\[4.* is missing$"):  # It has no such keyword.
         fit.predictive(MASKED)
-    assert_close(fit.posterior_for(D.values, MASKED, nan_policy="omit").mean[4], fit.prior.mean, 0)
+    assert_close(
+        fit.posterior_for(D.values, MASKED, nan_policy="omit").mean[4],
+        fit.posterior_for(0, 0).mean,
+        1e-12,
+    )
 
 
 def test_a_missing_covariate_in_new_rows():
@@ -69,7 +73,7 @@ def test_a_missing_covariate_in_new_rows():
     with pytest.raises(vb.BadValueError, match="nan_policy"):
         fit.posterior_for([1, 2], covariates=new)
     found = fit.posterior_for([1, 2], covariates=new, nan_policy="omit")
-    assert_close(found.mean[1], fit.prior.mean + fit.coef[0] / 2, 1e-12)
+    assert_close(found.mean[1], fit.posterior_for(0, 0, covariates={"z": [0.5]}).mean, 1e-12)
 
 
 @pytest.mark.parametrize(

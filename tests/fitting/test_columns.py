@@ -59,7 +59,7 @@ def test_missing_entries_and_rows_without_exposure():
         vb.fit_exact(x, s)
     found = vb.fit_exact(sparse.csr_array(x), s, nan_policy="omit")
     assert_same_fit(found.column(1), vb.fit_exact(np.delete(x[:, 1], [5, 9]), np.delete(s, [5, 9])))
-    assert_allclose(found.posterior[[5, 9], 1].var, found.prior.var[1])
+    assert_allclose(found.plug_in_posterior[[5, 9], 1].var, found.prior.var[1])
     x[9, 3] = 1
     with pytest.raises(ValueError, match=r"s\[9\] = 0"):
         vb.fit_exact(x, s, nan_policy="omit")
@@ -79,8 +79,9 @@ def test_missing_entries_and_rows_without_exposure():
 def test_blocks_index_like_an_array(key):
     fit = vb.fit_exact(sparse.csr_array(X), S)
     whole = vb.exact_posterior(X, S[:, None], mean=fit.prior.mean, var=fit.prior.var)
-    assert_allclose(fit.posterior[key].mean, whole.mean[key], atol=1e-12)
-    assert_allclose(fit.posterior.rate, whole.rate)
+    assert_allclose(fit.plug_in_posterior[key].mean, whole.mean[key], atol=1e-12)
+    assert_allclose(fit.plug_in_posterior.rate, whole.rate)
+    assert_allclose(fit.posterior[key].mean, fit.posterior.mean[key], atol=1e-10)
 
 
 @pytest.mark.filterwarnings("ignore::vebpm_py.FitWarning")
@@ -139,3 +140,10 @@ def test_an_exposure_for_each_entry(x_storage, s_storage, covariates, tmp_path):
     s[300, 4] = -1
     with pytest.raises(vb.BadValueError, match=r"s\[300, 4\] = -1"):
         vb.fit_exact(given[0], stored(s, s_storage, tmp_path), covariates=covariates)
+
+
+def test_a_sparse_matrix_of_one_column_and_empty_blocks():
+    fit = vb.fit_exact(sparse.csr_array(X[:, 2:3]))
+    assert_close(fit.column(0).posterior.mean, vb.fit_exact(X[:, 2]).posterior.mean, 1e-9)
+    assert fit.posterior[:0].mean.shape == (0, 1)
+    assert vb.fit_exact(sparse.csr_array(X)).posterior[:, :0].mean.shape == (400, 0)

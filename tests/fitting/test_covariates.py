@@ -38,11 +38,13 @@ def test_new_rows_use_the_coding_of_the_fit():
     fit = vb.fit_exact(SHIPS.x, SHIPS.s, covariates=SHIPS[["type", "year"]])
     new = SHIPS[SHIPS.type == "C"]
     assert_close(
-        fit.posterior_for(new.x, new.s, covariates=new).mean, fit.posterior.mean[new.index], 1e-12
+        fit.posterior_for(new.x, new.s, covariates=new).log_marginal,
+        fit.posterior.log_marginal[new.index],
+        1e-12,
     )
     assert_close(
         fit.predictive(new.s, covariates=new).logpmf(new.x),
-        fit.posterior.log_marginal[new.index],
+        fit.predictive(SHIPS.s, covariates=SHIPS).logpmf(SHIPS.x)[new.index],
         1e-12,
     )
     with pytest.raises(ValueError, match=r"'Z'.*not seen"):
@@ -68,7 +70,7 @@ def test_a_level_with_only_zeros_has_a_rate_of_zero(x, level):
     fit = fit.column(0) if np.ndim(x) == 2 else fit
     rest = vb.fit_exact(A, covariates={"g": list("aabbaabb")})
     assert_close([fit.prior.var, fit.loglik], [rest.prior.var, rest.loglik], 1e-10)
-    assert_close(fit.posterior.rate, [*rest.posterior.rate, 0, 0], 1e-10)
+    assert_close(fit.plug_in_posterior.rate, [*rest.plug_in_posterior.rate, 0, 0], 1e-10)
     found, z = fit.confidence_interval(), np.array([0] * 8 + [1, 1])
     if level == "c":
         assert_close([fit.prior.mean, *fit.coef], [rest.prior.mean, *rest.coef, -np.inf], 1e-10)
@@ -98,7 +100,7 @@ def test_a_level_of_omitted_rows_alone_is_dropped(level):
         assert_same_fit(found, rest)
     both = vb.fit_exact(np.c_[[*A, np.nan], [*A, 3]], covariates=covariates, nan_policy="omit")
     assert_close(both.prior.var[0], rest.prior.var, 1e-10)
-    assert_close(both.posterior[8, 0].mean, rest.prior.mean + rest.coef / 2, 1e-10)
+    assert_close(both.plug_in_posterior[8, 0].mean, rest.prior.mean + rest.coef / 2, 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,9 @@ def test_a_rare_category_that_samples_miss():
     found = vb.fit_exact(x, s, covariates=np.column_stack([z[:, 0], rare]))
     mean = found.prior.mean + z[rare, 0] * found.coef[0] + found.coef[1]
     assert found.converged
-    assert abs((found.posterior.mean[rare] - mean).sum()) < 1e-7  # The score of its coefficient.
+    assert (
+        abs((found.plug_in_posterior.mean[rare] - mean).sum()) < 1e-7
+    )  # The score of its coefficient.
 
 
 def test_missing_covariates():
@@ -160,7 +164,7 @@ def test_missing_covariates():
         vb.fit_exact(A, covariates=z)
     found = vb.fit_exact(A, covariates=z, nan_policy="omit")
     assert_same_fit(found, vb.fit_exact(np.delete(A, 2), covariates=z.dropna()))
-    assert found.posterior.var[2] == pytest.approx(found.prior.var)
+    assert found.plug_in_posterior.var[2] == pytest.approx(found.prior.var)
 
 
 def test_a_matrix_shares_one_design():

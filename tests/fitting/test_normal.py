@@ -198,7 +198,7 @@ def test_order_and_threads_do_not_matter(fit, mean):
 def test_the_boundary_is_reached_exactly(fit, x):
     found = fit(x)
     assert (found.prior.var, found.status, found.converged) == (0, "boundary", True)
-    assert_array_equal(found.posterior.var, 0)
+    assert_array_equal(found.plug_in_posterior.var, 0)
     if max(x) < 100:
         assert_close(found.trace[-1], stats.poisson.logpmf(x, np.mean(x)).sum(), 1e-12)
 
@@ -249,7 +249,8 @@ def test_weights_stand_for_repeated_rows(fit):
 def test_the_prior_gives_back_the_posterior(fit):
     x, s = counts(100, 0, 1)
     found = fit(x, s)
-    assert_array_equal(found.posterior_for(x, s).mean, found.posterior.mean)
+    known = vb.exact_posterior if fit is vb.fit_exact else vb.variational_posterior
+    assert_array_equal(known(x, s, **vars(found.prior)).mean, found.plug_in_posterior.mean)
 
 
 @pytest.mark.parametrize("n", [10, 10_000])

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vebpm_py as vb
-from tests.support import assert_close, assert_same_fit
+from tests.support import A, assert_close, assert_same_fit
 from vebpm_py._solve.batches import Batch
 
 rng = np.random.default_rng
@@ -82,3 +82,8 @@ def test_an_error_in_a_sweep_passes_through_the_compiled_loop(monkeypatch):
     monkeypatch.setattr(Batch, "expansion", fail)
     with pytest.raises(KeyboardInterrupt):
         vb.fit_exact([1, 2, 9], zero_truncated=True)
+
+
+def test_an_extreme_covariate_of_an_omitted_row_is_no_fault():
+    found = vb.fit_exact([np.nan, *A[1:]], covariates=[1e13, *range(1, 8)], nan_policy="omit")
+    assert_same_fit(found, vb.fit_exact(A[1:], covariates=range(1, 8)))

@@ -55,7 +55,7 @@ def test_compressed_tails_match_a_sum_over_rows(mean, var, cap):
     x, s = counts(20_000, mean, var)
     x, s = x[x > 0].clip(max=cap), s[x > 0]
     fit = vb.fit_exact(x, s, zero_truncated=True, censored=x == cap)
-    marginal = fit.predictive(s)
+    marginal = vb.PoissonLogNormal(fit.prior.mean, fit.prior.var, s)
     rows = np.where(x == cap, marginal.logsf(x - 1), marginal.logpmf(x)) - marginal.logsf(0)
     assert_close(fit.loglik, rows.sum(), 1e-10)
 
@@ -112,7 +112,7 @@ def test_ranges_against_a_grid(mean, ends, covariates):
     theta, best = slow_maximum(lambda *at: np.log(joint(*at)[1].sum(axis=0)).sum(), estimates)
     assert_close(estimates, theta, 1e-6)
     assert_close(fit.loglik, best, 1e-10)
-    (mu, mass), posterior = joint(*estimates), fit.posterior
+    (mu, mass), posterior = joint(*estimates), fit.plug_in_posterior
     mass /= mass.sum(axis=0)
     assert_close(posterior.mean, (mu * mass).sum(axis=0), 1e-9)
     assert_close(posterior.var, ((mu - posterior.mean) ** 2 * mass).sum(axis=0), 1e-9)
@@ -144,7 +144,22 @@ def test_censoring_is_a_range_with_no_upper_end():
     assert_same_fit(vb.fit_exact(A, upper=A), vb.fit_exact(A))
     omitted = vb.fit_exact([*A, 1, np.nan], upper=[*A, np.nan, 9], nan_policy="omit")
     assert_same_fit(omitted, vb.fit_exact(A))
-    assert_close(omitted.posterior.mean[8:], omitted.prior.mean, 1e-12)
+    assert_close(omitted.plug_in_posterior.mean[8:], omitted.prior.mean, 1e-12)
     for upper, reason in ((0, "below the count"), (2.5, "whole"), (np.nan, "missing")):
         with pytest.raises(vb.BadValueError, match=rf"upper\[1\].*{reason}"):
             vb.fit_exact([1, 2], upper=[1, upper])
+
+
+def test_every_row_a_range_with_covariates():
+    x, s, z = regression(3000)
+    fit = vb.fit_exact(x - x % 3, s, upper=x - x % 3 + 2, covariates=z)
+    assert (abs(fit.coef - [0.3, -0.2, 0.1, 0]) < 4 * fit.standard_error.coef).all()
+
+
+def test_quantiles_of_a_wide_range():
+    posterior = vb.fit_exact([1, 1], upper=[19, 1], mean=2, var=2).posterior[0]
+    assert_close(posterior.ppf([0.6, 0.9, 0.975]), [1.936, 2.690, 2.988], 1e-3)
+
+
+def test_a_fit_with_nothing_censored_can_be_checked():
+    assert vb.check(vb.fit_exact(A, censored=[0] * 8), rng=0).trick_agrees

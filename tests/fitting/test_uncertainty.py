@@ -76,3 +76,24 @@ def test_the_profile_peaks_at_each_fit():
     assert curve.var[curve.loglik.argmax()] == fit.prior.var
     assert_close(curve.elbo.max(), vb.fit_variational(A).elbo, 1e-12)
     assert_close(fit.profile([0.5]).loglik, vb.fit_exact(A, var=0.5).loglik, 1e-12)
+
+
+@pytest.mark.parametrize("x", [[9516583, 102818], [7, 4 * 10**7, 10**6]])
+def test_the_lower_end_of_var_for_a_few_large_counts(x):
+    fit = vb.fit_exact(x)
+    drop = fit.loglik - vb.fit_exact(x, var=fit.confidence_interval(0.9).var[0]).loglik
+    assert drop == pytest.approx(DROP, abs=1e-6)
+
+
+@pytest.mark.parametrize("dummy", [False, True])
+def test_an_extreme_covariate_leaves_intervals_finite(dummy):
+    rng = np.random.default_rng(0)
+    x = rng.poisson(np.exp(rng.normal(0, 0.9, 200)))
+    z = (np.arange(200) % 10 == 1) * 1.0 if dummy else rng.normal(size=200)
+    x[0], z[0] = 0, -999999
+    (low, high), rest = (
+        vb.fit_exact(x, covariates=z).confidence_interval().coef[0],
+        vb.fit_exact(x[1:], covariates=z[1:]),
+    )
+    assert -1e-4 < low < high
+    assert high == pytest.approx(rest.confidence_interval().coef[0, 1], abs=0.1)

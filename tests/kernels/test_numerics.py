@@ -28,7 +28,9 @@ def test_logarithm_of_any_length_writes_nothing_past_the_end(size):
 def expansion(rows, theta, exact, upper=None):
     """The value and the gradient, above the gradient and the Hessian."""
     numbers = dict.fromkeys(range(len(rows.design)))
-    design = Design(rows.design, Coding(numbers), np.tile([[-1.0], [1]], len(numbers)), True)
+    design = Design(
+        rows.design, Coding(numbers), np.tile([[-1.0], [1]], len(numbers)), np.ones(len(rows), bool)
+    )
     ranges = None if upper is None else Ranges(False, upper, rows.weight, [(rows, upper)])
     model = Model(EXACT if exact else VARIATIONAL, design, ranges).holding(mean=0)
     batch = Batch(slice(0, 1), rows if upper is None else rows[:0], SERIAL)

@@ -14,6 +14,9 @@ KINDS = {
     "gaussian": lambda: vb.GaussianPosterior(np.linspace(-1, 2, 8), 0.7),
     "variational": lambda: vb.fit_variational(A).posterior,
     "exact": lambda: vb.fit_exact(A, np.arange(1, 9)).posterior,
+    "plug-in": lambda: vb.fit_exact(A, np.arange(1, 9)).plug_in_posterior,
+    "ranges": lambda: vb.fit_exact(A, upper=np.add(A, [0, 5, 20, 0] * 2)).posterior,
+    "censored plug-in": lambda: vb.fit_exact(A, censored=np.arange(8) == 3).plug_in_posterior,
     "covariates": lambda: vb.fit_exact(A, covariates=np.arange(8)).posterior,
     "censored": lambda: vb.fit_exact(A, censored=np.arange(8) % 2 == 0).posterior,
     "mixture": lambda: vb.fit_mixture(A, family="nonparametric").posterior,
@@ -27,15 +30,18 @@ def posterior(request):
 
 
 def test_moments_and_cdf_are_those_of_the_density(posterior):
-    mu = np.linspace(-16, 16, 8001)[:, None]
+    mu = np.sinh(np.linspace(-6, 6, 8001))[:, None]  # Averaged posteriors have long tails.
     density = posterior.pdf(mu)
     for function, expected in (
         (1, 1),
         (mu, posterior.mean),
         ((mu - posterior.mean) ** 2, posterior.var),
-        (np.exp(mu), posterior.rate),
     ):
         assert_allclose(integrate.simpson(function * density, x=mu, axis=0), expected, 1e-7, 1e-9)
+    # An open-ended count has no finite average rate.
+    closed = getattr(posterior, "upper", np.zeros(8)) < np.inf
+    rate = integrate.simpson(np.exp(mu) * density, x=mu, axis=0)
+    assert_allclose(rate[closed], posterior.rate[closed], 1e-7, 1e-9)
     assert_close(integrate.simpson(density[:4001], x=mu[:4001], axis=0), posterior.cdf(0), 1e-7)
     assert_close(posterior.cdf(0.3) + posterior.sf(0.3), 1, 1e-11)
 
@@ -127,5 +133,5 @@ def test_a_censored_row_has_the_posterior_of_x_or_more():
     fit = vb.fit_exact(A, censored=np.arange(8) == 3)
     mu, mass = grid_prior(fit.prior.mean, fit.prior.var)
     mass = mass * stats.poisson.sf(2, np.exp(mu))
-    assert_close(fit.posterior.mean[3], (mu * mass).sum() / mass.sum(), 1e-10)
-    assert_close(fit.posterior.log_marginal.sum(), fit.loglik, 1e-12)
+    assert_close(fit.plug_in_posterior.mean[3], (mu * mass).sum() / mass.sum(), 1e-10)
+    assert_close(fit.plug_in_posterior.log_marginal.sum(), fit.loglik, 1e-12)

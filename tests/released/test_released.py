@@ -23,6 +23,10 @@ HERE = Path(__file__).parent
 UPGRADES = {
     'adata.layers["vebpm_sd"].shape': 'adata.obsm["vebpm_sd"].shape',
     "(2000, 50))\n": "(2000, 2))\n",
+    "fit.posterior.prob_above": "fit.plug_in_posterior.prob_above",
+    "fit.predictive(1000, covariates=new)": (
+        "vb.PoissonLogNormal([fit.prior.mean + fit.coef @ [1, 0, 0, 0, 70]], fit.prior.var, 1000)"
+    ),
     "fit.posterior[:3].sf": "fit.plug_in_posterior[:3].sf",
 }
 

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import vebpm_py as vb
-from validation.studies import approximation, calibration, lack_of_fit, mixtures, trick
+from validation.studies import approximation, averaging, calibration, lack_of_fit, mixtures, trick
 
 STUDIES = {
     "panels": approximation.panels,
@@ -16,6 +16,9 @@ STUDIES = {
     "rules": trick.against_quadrature,
     "alarms": calibration.false_alarms,
     "coverage": calibration.coverage,
+    "averaging": averaging.coverage,
+    "test-size": averaging.size,
+    "sharing": averaging.sharing,
     "mixtures": mixtures.errors,
     "mixture-coverage": mixtures.coverage,
     "fit-size": lack_of_fit.size,

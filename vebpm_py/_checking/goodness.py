@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vebpm_py._checking.comparison import exact_loglik, parameter_count
 from vebpm_py._checking.lack_of_fit import LEAST_EXPECTED, pearson_test, smooth_test, zeros_test
 from vebpm_py._common.arrays import Floats, Seed, floats, frozen
 from vebpm_py._common.display import Printable, number, table
@@ -235,7 +236,8 @@ def goodness_of_fit(fit: Fit, rng: Seed = None) -> GoodnessOfFit:
     >>> found.expected.round(1)
     array([108.7,  66.3,  20.2,   4.1,   0.7])
     """
-    marginal, loglik, n_parameters = _describe(fit)
+    marginal = _marginal(fit)
+    loglik, n_parameters = float(exact_loglik(fit)), parameter_count(fit)
     rows = marginal.rows[marginal.rows.counted]
     if (np.floor(rows.x) != rows.x).any():
         raise ValueError("goodness_of_fit is not supported with fractional counts")
@@ -282,7 +284,7 @@ def _advice(fit: Fit) -> str:
     return f"Try {', or '.join(options)}."
 
 
-def _describe(fit: Fit) -> tuple[_Marginal, float, int]:
+def _marginal(fit: Fit) -> _Marginal:
     if not isinstance(fit, Fit):
         raise TypeError(f"expected the result of a fit, got {type(fit).__name__}")
     model, data, theta = fit._model, fit._solver.data, fit._solution.theta
@@ -295,27 +297,18 @@ def _describe(fit: Fit) -> tuple[_Marginal, float, int]:
     rows, ranges = data.rows(), data.ranges
     upper = rows.x if ranges is None or ranges.upper is None else ranges.upper
     if isinstance(fit, MixtureFit):
-        return _Marginal(rows, fit.prior, False, upper), fit.loglik, _mixture_parameters(fit)
+        return _Marginal(rows, fit.prior, False, upper)
     # "0 or more" says nothing.
     weight = rows.weight if upper is rows.x else rows.weight * ((rows.x > 0) | (upper < np.inf))
-    log_s = linear_predictor(model, theta[0], rows) if model.design else rows.log_s
+    log_s = rows.log_s
+    if model.design:  # A row whose rate is 0 still counts.
+        log_s = np.where(
+            log_s > -np.inf, np.fmax(linear_predictor(model, theta[0], rows), -100), log_s
+        )
     mean = np.zeros(1) if model.design else theta[:, -2]
     prior = MixturePrior(np.ones(1), mean, theta[:, -1], mean[0])
     truncated = bool(ranges and ranges.zero_truncated)
-    loglik = fit.trace[-1]
-    if fit.method != EXACT.method:
-        (loglik,) = fit._solver.evaluate(replace(model, likelihood=EXACT), fit._solution)
-    marginal = _Marginal(Rows(rows.x, log_s, weight), prior, truncated, upper)
-    return marginal, float(loglik), len(model.names) - len(model.held)
-
-
-def _mixture_parameters(fit: MixtureFit) -> int:
-    prior = fit.prior
-    if fit.family == "scale":
-        return prior.weights.size + int(np.count_nonzero(prior.variances))
-    # Neighbours on the grid, two standard deviations apart, share what is really one peak.
-    peaks = 1 + np.count_nonzero(np.diff(np.sort(prior.means)) > 3 * np.sqrt(prior.variances.min()))
-    return max(2 * int(peaks) - 1, 2)
+    return _Marginal(Rows(rows.x, log_s, weight), prior, truncated, upper)
 
 
 def _bins(least_possible: int, low: float, top: float) -> Floats:

@@ -21,6 +21,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 # Panel edges in standard deviations: of the posterior, and of the likelihood's step at each end.
 _REACH = np.array([1, 2, 3, 4.5, 6, 8, 11, 15, 20, 27, 36, 45])
 _EDGES = np.concatenate([-_REACH[::-1], [0], _REACH])
+_LONG_EDGES = np.union1d(_EDGES, np.outer([-1, 1], [60, 90, 140, 250]))  # For an average's tails.
 
 
 class _Within:
@@ -43,6 +44,7 @@ class _Within:
             6, *mean.shape
         )
 
+    @np.errstate(over="ignore")
     def rate(self) -> Floats:
         tilted = self._terms(self.mean_of + self.var_of)[0] - self.log_mass
         return floats(np.sum(self.share * np.exp(self.mean_of + self.var_of / 2 + tilted), axis=0))
@@ -68,7 +70,15 @@ class _Within:
                 if k.min() < np.inf
             ]
         )
-        body = self.mean[rows] + _EDGES[:, None] * np.sqrt(self.var[rows])
+        reach = _EDGES if len(self.share) == 1 else _LONG_EDGES
+        body = self.mean[rows] + reach[:, None] * np.sqrt(self.var[rows])
+        if len(self.share) > 1:  # The narrowest prior needs panels of its own.
+            k = np.where(self.share > 0, self.var_of, np.inf)[:, rows].argmin(axis=0)
+            mean, var = (
+                a[:, rows][k, np.arange(k.size)]
+                for a in np.broadcast_arrays(self.mean_of, self.var_of)
+            )
+            step = np.concatenate([step, mean + _EDGES[:, None] * np.sqrt(var)])
         edges = np.sort(np.concatenate([body, np.clip(step, body[0], body[-1])]), axis=0)
         cut = np.clip(mu, body[0], body[-1])
         edges = np.maximum(edges, cut) if upper else np.minimum(edges, cut)

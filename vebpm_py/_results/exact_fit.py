@@ -10,7 +10,6 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._data.checks import MAX_VAR, check_level, prior_values
 from vebpm_py._model.likelihoods import EXACT, VARIATIONAL, Likelihood
-from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._results import uncertainty
 from vebpm_py._results.fits import Fit, by_name
@@ -50,11 +49,6 @@ class ExactFit(Fit):
     @property
     def _fitted(self) -> Fitted:
         return Fitted(self._model, self._solution.theta, self._averaging)
-
-    @cached_property
-    def plug_in_posterior(self) -> Posterior:
-        """The posterior under the fitted prior alone, as if that were known."""
-        return super()._fitted.of_data(self._solver.data)
 
     def column(self, j: int | str) -> Self:
         """Return the fit of one column of a matrix, by position or name, as that of a vector."""

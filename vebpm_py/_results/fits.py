@@ -33,7 +33,8 @@ class Fit(Printable):
     ----------
     prior : Prior
         With covariates, ``prior.mean`` is the intercept.
-    posterior : Posterior
+    posterior, plug_in_posterior : Posterior
+        For a variational fit, both are q.
     coef : ndarray
         The covariates' coefficients, in the order of `coef_names`; empty without covariates.
     status : Status
@@ -85,6 +86,11 @@ class Fit(Printable):
     def posterior(self) -> Posterior:
         """The distribution of mu in each row."""
         return self._fitted.of_data(self._solver.data)
+
+    @cached_property
+    def plug_in_posterior(self) -> Posterior:
+        """The posterior under the fitted prior alone, as if that were known."""
+        return Fitted(self._model, self._solution.theta).of_data(self._solver.data)
 
     @property
     def _fitted(self) -> Fitted:

@@ -95,13 +95,8 @@ class MixtureFit(Fit):
         rows = observations_of(self._solver.data.counts, self._model, self._solution.theta)
         return MixturePosterior(rows, self.prior)
 
-    def _posterior(self, rows: Observations) -> MixturePosterior:
+    def _posterior(self, rows: Observations, *_: Any) -> MixturePosterior:
         return MixturePosterior(rows, self.smoothed_prior)
-
-    def _components(self, rows: Observations) -> list[tuple[float, Observations]]:
-        prior = self.smoothed_prior
-        parts = zip(prior.weights, prior.means, prior.variances, strict=True)
-        return [(weight, rows.with_prior(mean, var)) for weight, mean, var in parts]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates by name."""
