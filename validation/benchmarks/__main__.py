@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import vebpm_py as vb
-from validation.benchmarks import command_line, interfaces, peers, scale, vectors
+from validation.benchmarks import command_line, interfaces, peers, scale, uncertainty, vectors
 
 SECTIONS = {
     "variational": vectors.variational,
@@ -14,6 +14,8 @@ SECTIONS = {
     "models": vectors.models,
     "peers": peers.run,
     "matrix": scale.matrix,
+    "levels": uncertainty.levels,
+    "averaging": uncertainty.averaging,
     "dask": scale.cluster,
     "cli": command_line.run,
     "commands": command_line.by_size,

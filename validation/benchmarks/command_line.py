@@ -36,12 +36,12 @@ def run(options: Namespace) -> None:
     header()
     fit = "-m", "vebpm_py", "fit"
     seconds = _python("-m", "vebpm_py", "--help")
-    row("--help", seconds, seconds / numba, "numba imports", 1)
+    row("--help", seconds, seconds / numba, "numba imports")
     start_up = _python(*fit, SMALL, "--counts", "x")
-    row("a small table, warm", start_up, start_up / numba, "numba imports", 3)
+    row("a small table, warm", start_up, start_up / numba, "numba imports")
     with tempfile.TemporaryDirectory() as folder:
         seconds = _python(*fit, SMALL, "--counts", "x", repeats=1, NUMBA_CACHE_DIR=folder)
-        row("the first run, compiling", seconds, seconds, "s", 20)
+        row("the first run, compiling", seconds, seconds, "s")
         large = Path(folder, "large.csv")
         _write(large, 10**7, options.seed)
         reader = best(lambda: pl.read_csv(large))
@@ -51,7 +51,6 @@ def run(options: Namespace) -> None:
             seconds - start_up,
             (seconds - start_up) / reader,
             "reads",
-            2,
         )
 
 

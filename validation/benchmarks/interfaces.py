@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ def _jobs(n: int, seed: int) -> dict[str, Callable[[], object]]:
         "confidence_interval": exact.confidence_interval,
         "overdispersion_test": exact.overdispersion_test,
         "profile": exact.profile,
+        "summary": lambda: replace(exact).summary(),
+        "posterior.to_frame": lambda: replace(exact).posterior.to_frame(),
         "variational_posterior, elbo": lambda: vb.variational_posterior(x, s, **prior).elbo,
         "exact_posterior, log_marginal": lambda: p().log_marginal,
         "exact_posterior, rate": lambda: p().rate,
@@ -69,13 +72,16 @@ def _jobs(n: int, seed: int) -> dict[str, Callable[[], object]]:
         "PoissonLogNormal, cdf": lambda: marginal.cdf(x),
         "PoissonLogNormal, ppf": lambda: marginal.ppf(0.9),
         "PoissonLogNormal, sample": lambda: marginal.sample(rng=0),
-        "divergences, any Gaussian": lambda: vb.divergences(other, exact.posterior),
+        "divergences, any Gaussian": lambda: vb.divergences(other, exact.plug_in_posterior),
         "poisson_trick, n draws": lambda: vb.poisson_trick(
             lambda k, rng: rng.normal(size=k), replicates=n // 10
         ),
-        "poisson_trick_kl, 10 rows": lambda: vb.poisson_trick_kl(other[:10], exact.posterior[:10]),
+        "poisson_trick_kl, 10 rows": lambda: vb.poisson_trick_kl(
+            other[:10], exact.plug_in_posterior[:10]
+        ),
         "check": lambda: vb.check(variational, rng=0),
         "goodness_of_fit": lambda: vb.goodness_of_fit(exact),
+        "goodness_of_fit, pvalue": lambda: vb.goodness_of_fit(exact).pvalue,
         "goodness_of_fit, residuals": lambda: vb.goodness_of_fit(exact).residuals,
         "plots.shrinkage": lambda: plots.shrinkage(exact, ax=Figure().subplots()),
         "plots.report": lambda: plots.report(report, figure=Figure()),

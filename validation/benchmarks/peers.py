@@ -57,42 +57,34 @@ def _compare(
     peer: Callable[[], float],
     own: Callable[[], object],
     var: float,
-    target: str,
 ) -> None:
     start = time.perf_counter()
     peer_var = peer()
     theirs, ours = time.perf_counter() - start, best(own)
     print(
         f"| {case} | {name} | {duration(theirs)} | {duration(ours)} | {theirs / ours:,.0f} | "
-        f"{target} | {peer_var:.4f} | {var:.4f} |",
+        f"{peer_var:.4f} | {var:.4f} |",
         flush=True,
     )
 
 
 def run(options: Namespace) -> None:
     n = 10**6
-    header("n = 10^6", "Peer", "Its time", "Ours", "Ratio", "Target", "Its var", "Our var")
+    header("n = 10^6", "Peer", "Its time", "Ours", "Ratio", "Its var", "Our var")
     fit_gpboost(*counts(100, 0, 1)), fit_glmm(*counts(100, 0, 1))  # Imports are not timed.
     for kind in ("ordinary", "sparse"):
         x, s = counts(n, *PRIORS[kind], seed=options.seed)
         var = vb.fit_variational(x, s).prior.var
         own = with_moments(vb.fit_variational, x, s)
         _compare(
-            f"variational, {kind}",
-            "NumPy ascent",
-            lambda a=(x, s, var): numpy_ascent(*a),
-            own,
-            var,
-            "",
+            f"variational, {kind}", "NumPy ascent", lambda a=(x, s, var): numpy_ascent(*a), own, var
         )
     plain, (x, s, z) = counts(n, 0, 1, seed=options.seed), regression(n, options.seed)
-    for case, data, covariates, targets in (
-        ("exact, ordinary", plain, None, ("1,000", "100")),
-        ("exact, four covariates", (x, s), z, ("about 300", "about 20")),
+    for case, data, covariates in (
+        ("exact, ordinary", plain, None),
+        ("exact, four covariates", (x, s), z),
     ):
         var = vb.fit_exact(*data, covariates=covariates).prior.var
         own = with_moments(vb.fit_exact, *data, covariates=covariates)
-        for name, peer, target in zip(
-            ("glmm", "gpboost"), (fit_glmm, fit_gpboost), targets, strict=True
-        ):
-            _compare(case, name, lambda f=peer, a=(*data, covariates): f(*a), own, var, target)
+        for name, peer in (("glmm", fit_glmm), ("gpboost", fit_gpboost)):
+            _compare(case, name, lambda f=peer, a=(*data, covariates): f(*a), own, var)

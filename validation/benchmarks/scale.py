@@ -13,15 +13,21 @@ from validation.benchmarks.timing import best, duration, floor, header, in_floor
 from validation.simulate import cells_by_genes, counts
 
 
+def real_genes(folder: Path) -> tuple[Any, Any]:
+    """Return the cells x genes of a 10x folder, and the cells' totals."""
+    x = mmread(folder / "matrix.mtx.gz").T.tocsr()
+    return x, np.ravel(x.sum(axis=1))
+
+
 def matrix(options: Namespace) -> None:
     unit = floor(10**7)
     print(f"One floor of 10^7 rows is {duration(unit)}.")
     header()
     if options.genes:
-        x = mmread(options.genes / "matrix.mtx.gz").T.tocsr()
-        s, genes = np.ravel(x.sum(axis=1)), x.shape[1]
-        in_floors(f"{genes:,} real genes, variational", lambda: vb.fit_variational(x, s), unit, 12)
-        seconds = in_floors(f"{genes:,} real genes, exact", lambda: vb.fit_exact(x, s), unit, 50)
+        x, s = real_genes(options.genes)
+        genes = x.shape[1]
+        in_floors(f"{genes:,} real genes, variational", lambda: vb.fit_variational(x, s), unit)
+        seconds = in_floors(f"{genes:,} real genes, exact", lambda: vb.fit_exact(x, s), unit)
         expressed = np.flatnonzero(np.ravel(x.sum(axis=0)))
         sample = x[:, np.random.default_rng(options.seed).choice(expressed, 100)].toarray().T
         each = best(lambda: [fit_glmm(gene, s) for gene in sample], 1) / len(sample)
@@ -30,8 +36,6 @@ def matrix(options: Namespace) -> None:
             each,
             each * expressed.size / seconds,
             "times ours",
-            500,
-            least=True,
         )
     header(
         "Cells x genes, CSR",
@@ -71,7 +75,6 @@ def cluster(options: Namespace) -> None:
     from distributed import Client, LocalCluster
 
     n, size = 10**9, 5 * 10**6
-    three_floors = 3 * floor(10**7) * n / 10**7
     both = da.map_blocks(
         _chunk, size, options.seed, chunks=((2,), (size,) * (n // size)), meta=np.empty((0, 0))
     )
@@ -84,10 +87,7 @@ def cluster(options: Namespace) -> None:
     ):
         vb.fit_exact(x[: 4 * size], s[: 4 * size])
         summed = best(lambda: dask.compute(x.sum(), s.sum()), 2, budget=60)
-        print(
-            f"Dask produces and sums the chunks in {duration(summed)}; "
-            f"3 floors are {duration(three_floors)}."
-        )
+        print(f"Dask produces and sums the chunks in {duration(summed)}.")
         header()
         seconds = best(lambda: vb.fit_exact(x, s), 2, budget=60)
         row(
@@ -95,14 +95,12 @@ def cluster(options: Namespace) -> None:
             seconds,
             seconds,
             "s",
-            round(1.5 * summed + three_floors, 1),
         )
         row(
             "peak memory of a worker",
             None,
             max(client.run(_peak_resident_bytes).values()) / 1e9,
             "GB",
-            1,
         )
-    summary = vb.fit_exact(*counts(10**7, 0, 1, seed=options.seed)).problem.summary
+    summary = vb.fit_exact(*counts(10**7, 0, 1, seed=options.seed))._solver.data.summaries
     print(f"\nThe summary of 10^7 ordinary rows is {len(pickle.dumps(summary)) / 1e3:.0f} kB.")

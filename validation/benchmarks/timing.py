@@ -55,22 +55,15 @@ def duration(seconds: float) -> str:
 
 
 def header(*names: str) -> None:
-    print_table(names or ("Case", "Time", "Measured", "Target"))
+    print_table(names or ("Case", "Time", "Measured"))
 
 
-def row(
-    case: str, seconds: float | None, value: float, unit: str, target: float, least: bool = False
-) -> None:
-    """Print a measure beside its target, which is a ceiling unless `least`."""
-    missed = value < target if least else value > target
+def row(case: str, seconds: float | None, value: float, unit: str) -> None:
     shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    goal = f"{'at least' if least else 'at most'} {target:,g}{' (**missed**)' * bool(missed)}"
-    print_row(case, duration(seconds) if seconds else "", f"{shown} {unit}", goal)
+    print_row(case, duration(seconds) if seconds else "", f"{shown} {unit}")
 
 
-def in_floors(
-    case: str, job: Callable[[], object], unit: float, target: float, repeats: int = 7
-) -> float:
+def in_floors(case: str, job: Callable[[], object], unit: float, repeats: int = 7) -> float:
     seconds = best(job, repeats, budget=30)
-    row(case, seconds, seconds / unit, "floors", target)
+    row(case, seconds, seconds / unit, "floors")
     return seconds

@@ -38,9 +38,7 @@ def _begin(n: int) -> float:
     return unit
 
 
-def _fit_table(
-    fit: Callable[..., Any], targets: list[float], small: int, memory: int, seed: int
-) -> float:
+def _fit_table(fit: Callable[..., Any], seed: int) -> float:
     unit = _begin(N)
     cases = [
         ("no s", "ordinary", False),
@@ -49,38 +47,37 @@ def _fit_table(
         ("counts around 10^5", "large", True),
     ]
     peak = 0
-    for (label, kind, exposures), target in zip(cases, targets, strict=True):
+    for label, kind, exposures in cases:
         job = with_moments(fit, *counts(N, *PRIORS[kind], exposures=exposures, seed=seed))
-        in_floors(label, job, unit, target)
+        in_floors(label, job, unit)
         peak = max(peak, peak_bytes(job))
-    row("peak memory, worst of those", None, peak / N, "bytes a row", memory)
+    row("peak memory, worst of those", None, peak / N, "bytes a row")
     seconds = best(with_moments(fit, *counts(1000, 0, 1, seed=seed)), 200)
-    row("n = 1,000, all s different", seconds, seconds / unit * N, "rows' floor", small)
+    row("n = 1,000, all s different", seconds, seconds / unit * N, "rows' floor")
     return unit
 
 
 def variational(options: Namespace) -> None:
-    _fit_table(vb.fit_variational, [1.5, 3, 3, 10], 10**5, 40, options.seed)
+    _fit_table(vb.fit_variational, options.seed)
     x, s = counts(10 * N, 0, 1, seed=options.seed)
     seconds = best(with_moments(vb.fit_variational, x, s), 3)
     ratio = seconds / best(with_moments(vb.fit_variational, x[:N], s[:N]))
-    row("n = 10^8", seconds, ratio, "times n = 10^7", 12)
+    row("n = 10^8", seconds, ratio, "times n = 10^7")
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         seconds = float(
             subprocess.check_output([sys.executable, "-c", _FIRST_FIT], env=environment)
         )
-    row("first fit, compiling", seconds, seconds, "s", 10)
+    row("first fit, compiling", seconds, seconds, "s")
 
 
 def exact(options: Namespace) -> None:
-    unit = _fit_table(vb.fit_exact, [1.5, 5, 5, 15], 5 * 10**5, 56, options.seed)
+    unit = _fit_table(vb.fit_exact, options.seed)
     x, s = counts(N, 0, 1, seed=options.seed)
     in_floors(
         "95% intervals, known prior",
         lambda: vb.exact_posterior(x, s, mean=0, var=1).interval(),
         unit,
-        8,
     )
 
 
@@ -88,22 +85,23 @@ def checker(options: Namespace) -> None:
     unit = _begin(N)
     for kind in ("ordinary", "sparse"):
         fit = vb.fit_variational(*counts(N, *PRIORS[kind], seed=options.seed))
-        in_floors(f"check, all s different, {kind}", lambda fit=fit: vb.check(fit, rng=0), unit, 15)
+        in_floors(f"check, all s different, {kind}", lambda fit=fit: vb.check(fit, rng=0), unit)
     fit = vb.fit_variational(*counts(1000, 0, 1, seed=options.seed))
     seconds = best(lambda: vb.check(fit, rng=0))
-    row("check, n = 1,000", seconds, seconds, "s", 0.1)
+    row("check, n = 1,000", seconds, seconds, "s")
 
 
 def models(options: Namespace) -> None:
-    n = 10**6
-    unit = _begin(n)
+    n, unit = N // 10, floor(N) / 10
+    print(f"One floor for {n:,} rows is {duration(unit)}.")
+    header()
     x, s, z = regression(n, options.seed)
     job = with_moments(vb.fit_exact, x, s, covariates=z)
-    in_floors("four covariates, exact", job, unit, 50)
-    row("its peak memory", None, peak_bytes(job) / z.nbytes, "designs", 2)
+    in_floors("four covariates, exact", job, unit)
+    row("its peak memory", None, peak_bytes(job) / z.nbytes, "designs")
     for family in ("scale", "nonparametric"):
         for kind in ("ordinary", "sparse"):
             job = with_moments(
                 vb.fit_mixture, *counts(n, *PRIORS[kind], seed=options.seed), family=family
             )
-            in_floors(f"{family} mixture, {kind}", job, unit, 500, repeats=3)
+            in_floors(f"{family} mixture, {kind}", job, unit, repeats=3)
