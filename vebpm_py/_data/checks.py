@@ -55,6 +55,8 @@ def as_numbers(name: str, value: Numbers) -> NDArray[Any]:
     """Return an array of real numbers, with NaN for what is missing or masked. It may be a view."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
+    if type(value) in (int, float):
+        return np.array(value, None if abs(value) < 2**63 else float)
     value = _unwrapped(name, value)
     if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         return np.where(value.mask, np.nan, as_numbers(name, value.data))

@@ -9,6 +9,8 @@ from vebpm_py._data.errors import plain
 
 def axes_of(value: Any) -> list[Any]:
     """Return the labels along each axis of a pandas or polars object; None where it has none."""
+    if not (hasattr(value, "axes") or hasattr(value, "columns")):
+        return []
     if is_instance(value, "pandas", "Series") or is_instance(value, "pandas", "DataFrame"):
         return list(value.axes)
     return [None, value.columns] if is_instance(value, "polars", "DataFrame") else []

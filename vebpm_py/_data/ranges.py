@@ -33,7 +33,7 @@ class Ranges:
 def read_upper(x: Floats, upper: Numbers, censored: Numbers, policy: Policy) -> Floats | None:
     """Return each count's upper end from either argument, with NaN where it is missing."""
     if upper is not None:
-        upper = _vector("upper", upper, x.size)
+        upper = _vector("upper", upper, x.size).astype(np.float64)
         faults = (
             Fault(upper < x, "is below the count, which is the lower end of its range"),
             Fault((upper > MAX_COUNT) & (upper < np.inf), "is over the limit of 2^53, but not inf"),
@@ -42,9 +42,13 @@ def read_upper(x: Floats, upper: Numbers, censored: Numbers, policy: Policy) -> 
         refuse_first("upper", upper, *faults, missing_fault(upper, policy))
     if censored is not None:
         flags = _vector("censored", censored, x.size)
-        neither = Fault((flags != 0) & (flags != 1) & (flags == flags), "is neither True nor False")
-        refuse_first("censored", flags, neither, missing_fault(flags, policy))
-        upper = np.where(flags == 0, x if upper is None else upper, np.inf * np.maximum(flags, 1))
+        upper = np.where(flags == 0, x if upper is None else upper, np.inf)
+        if flags.dtype != bool:
+            neither = Fault(
+                (flags != 0) & (flags != 1) & (flags == flags), "is neither True nor False"
+            )
+            refuse_first("censored", flags, neither, missing_fault(flags, policy))
+            upper[np.isnan(flags)] = np.nan
     return upper  # type: ignore[no-any-return]
 
 
@@ -80,8 +84,8 @@ def _compressed(rows: Rows, upper: Floats) -> tuple[Rows, Floats]:
     return replace(rows, edges=None), part(upper, firsts).repeat(np.diff(rows.bounds))
 
 
-def _vector(name: str, value: Numbers, size: int) -> Floats:
-    values = as_numbers(name, value).astype(np.float64)
+def _vector(name: str, value: Numbers, size: int) -> Numbers:
+    values = as_numbers(name, value)
     if values.ndim != 1:
         raise ValueError(f"{name} must have one value per row of x, but has shape {values.shape}")
     check_length(name, values.size, size)

@@ -58,7 +58,7 @@ def _emit(out: OutMatrix, at: int, x: float, log_s: float, weight: float) -> int
     return at + 1
 
 
-@merged
+@helper
 def _histogram(
     x: Vector, log_s: Vector, weight: Vector, shared: float, bins: int, out: OutMatrix, at: int
 ) -> int:

@@ -66,6 +66,8 @@ def _solve(t: Lanes, pull: Lanes) -> tuple[Lanes, Lanes]:
 @helper
 def centre(x: Lanes, eta: Lanes, var: Lanes, pull: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return w, log lam and the shift of the centre (m or the mode) from the prior mean."""
+    if not any_of(~(var <= 0.0)):
+        return var, eta, var
     log_var = log_from_zero(var)
     w, log_w = _solve(log_var + eta + var * x, pull)
     lift = pull / (1.0 + w)

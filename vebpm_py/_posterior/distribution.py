@@ -75,6 +75,8 @@ class PoissonLogNormal:
     @np.errstate(divide="ignore")
     def _log_sum(self, x: Floats, upper: bool | None) -> Floats:
         """Return log P(X > x) or log P(X <= x), or for None log p(x)."""
+        if len(self._parts) == 1:
+            return _log_probability(self._parts[0][1], x, self._log_s, upper)
         logs = (
             _log_probability(rows, x, self._log_s, upper) + np.log(weight)
             for weight, rows in self._parts
@@ -188,7 +190,7 @@ class PoissonLogNormal:
 
 
 def _has_counts(rows: Observations) -> bool:
-    return bool((rows.log_s[...] > -np.inf).any())
+    return bool(rows.log_s[...].max(initial=-np.inf) > -np.inf)
 
 
 def _log_probability(rows: Observations, x: Floats, log_s: Floats, upper: bool | None) -> Floats:
@@ -215,7 +217,8 @@ def _log_probability(rows: Observations, x: Floats, log_s: Floats, upper: bool |
         return new.map_by_count(tail, *earlier)[0]
     if earlier:
         return new.map(joint, *earlier)[0] - ExactPosterior(rows).log_marginal  # type: ignore[no-any-return]
-    return ExactPosterior(new).log_marginal - shrink  # type: ignore[no-any-return]
+    logs: Floats = ExactPosterior(new).log_marginal
+    return logs - shrink if top > _HUGE else logs
 
 
 def _cumulants(rows: Observations, log_s: Floats) -> tuple[Floats, ...]:

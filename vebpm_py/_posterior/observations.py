@@ -191,7 +191,7 @@ def read_observations(
         refuse_first(
             "x", np.broadcast_to(x, shape), Fault(impossible, "is impossible at mean = -inf")
         )
-    if x.ndim == 1 and s.shape in (x.shape, ()):
+    if x.ndim == 1 and x.size > SAMPLE and s.shape in (x.shape, ()):  # This copy is on threads.
         x, log_s, _ = read_counts(x, s, None, policy, workers).copied().block()
         return Observations(x[:, 0], log_s[:, 0], mean, var, workers)
     x, log_s, _ = clean(x, s, np.ones(()), policy)

@@ -123,32 +123,35 @@ class RangePosterior(Posterior):
         vars(plain)["observations"] = self.observations[key]
         return RangePosterior(plain, np.asarray(self.upper[key]))
 
-    def _patched(self, plain: Numbers, own: Callable[..., Floats], *given: Floats) -> Floats:
-        """Replace the ranges in a plain result by ``own(rows, *given)``."""
-        rows, out = self._plain.observations, np.array(plain)
+    def _patched(self, plain: Numbers, own: Callable[..., Any], *given: Floats) -> Any:
+        """Replace the ranges in a plain result, or a tuple of them, by ``own(rows, *given)``."""
+        rows, several = self._plain.observations, isinstance(plain, tuple)
+        outs = [np.array(values) for values in (plain if several else [plain])]
+        out = outs[0]
         x, log_s, mean, var = (values[...] for values in rows.arrays)
         chosen = np.broadcast_to((self.upper > x) & np.isfinite(mean + log_s), out.shape)
         averaged = self._plain if isinstance(self._plain, AveragedPosterior) else None
         if not (chosen.any() and (averaged is not None or var > 0)):
-            return out
+            return outs if several else out
+        chosen = np.nonzero(chosen) if out.ndim else chosen
         arrays = x, self.upper, log_s, mean, *given, *rows.extra
         every = np.array([np.broadcast_to(a[...], out.shape)[chosen] for a in arrays], float)
         places = np.arange(every.shape[1])
         if log_s.size == 1:  # Rows then repeat.
             every, places = np.unique(every, axis=1, return_inverse=True)
 
-        def compute(piece: slice) -> Floats:
+        def compute(piece: slice) -> Any:
             x, upper, log_s, mean, *rest = map(floats, every[:, piece])
             priors = Priors(np.ones((1, 1)), mean[None], np.reshape(var, (1, 1)))
             if averaged is not None:
                 priors = averaged._priors(x, upper, log_s, *rest[len(given) :])
             return own(_Within(priors, x, upper, log_s), *rest[: len(given)])
 
-        size = 64 if averaged is not None else 1024 if given else 1 << 14
-        out[chosen] = np.concatenate(rows.workers.map(compute, chunks(every.shape[1], size)))[
-            places.ravel()
-        ]
-        return out
+        size = 64 if averaged is not None else 1024 if given else 1 << 16
+        found = np.hstack(rows.workers.map(compute, chunks(every.shape[1], size)))
+        for target, values in zip(outs, np.atleast_2d(found), strict=True):
+            target[chosen] = values[places.ravel()]
+        return outs if several else out
 
     @cached_property
     def log_marginal(self) -> Numbers:
@@ -171,8 +174,8 @@ class RangePosterior(Posterior):
 
     @cached_property
     def _moments(self) -> tuple[Numbers, Numbers]:
-        mean = self._patched(self._plain.mean, lambda rows: rows.mean)
-        return frozen(mean), frozen(self._patched(self._plain.var, lambda rows: rows.var))
+        mean, var = self._patched(self._plain._moments, lambda rows: [rows.mean, rows.var])
+        return frozen(mean), frozen(var)
 
     @cached_property
     def _rate(self) -> Numbers:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _TASK = 1 << 15
 """So many rows are swept by one thread, and several shorter columns share a batch."""
-_LEAST_SAMPLE = 1024
+_MOST_COLUMNS, _LEAST_SAMPLE = 256, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ def over_batches(data: Data, job: Callable[[Batch], T]) -> list[T]:
 
 def _over_dense(design: Floats, job: Callable[[Batch], T], span: slice, counts: Counts) -> list[T]:
     height, width = counts.x.shape
-    pieces = chunks(width, max(1, _TASK // height))
+    pieces = chunks(width, min(max(1, _TASK // height), _MOST_COLUMNS))
 
     def run(piece: slice) -> T:
         rows = replace(as_rows(counts.select(ALL, piece).block()), design=design)

@@ -25,7 +25,7 @@ REACH = 24
 """The most steps of the walk on either side."""
 
 _DEPTH = 14.0  # Nats below its peak at which the posterior of sd ends.
-_TOL, _STEPS = 0.03, 60
+_TOL, _STEPS = 0.1, 60
 
 
 @helper
@@ -79,8 +79,9 @@ def walk_columns(
         _refit(objective, theta, frees[k], scales[k], expansion, at_best)
         error = 1 / (abs(at_best[-2, -1]) + math.sqrt(abs(at_best[-2, 0])))
         middle = math.asinh(math.sqrt(best[-1]) / unit)
-        step = math.asinh(math.sqrt(best[-1] + error) / unit) - middle
-        step = min(0.5, step * (1.5 if best[-1] > 4 * error else 0.5))
+        # Two standard errors suit a parabola. Near 0 the curve is a quartic, and needs less.
+        step = 2 * (math.asinh(math.sqrt(best[-1] + error) / unit) - middle)
+        step = min(step, 0.5 * min(math.asinh(math.sqrt(error) / unit), 1.0))
         finished = False
         while not finished:
             logs[k].fill(math.nan)

@@ -77,7 +77,7 @@ class SdPosterior:
         weights, own = np.tile(default, (knots, 1)), nearness[informs]
         kept = 5 + 0.02 * own.sum(axis=0)[:, None]
         for _ in range(_ROUNDS):
-            pull = own / np.einsum("cb,kb->ck", likelihood, weights, optimize=True)
+            pull = own / (likelihood @ weights.T)
             weights = weights * (pull.T @ likelihood) + kept * default
             weights /= weights.sum(axis=1, keepdims=True)
         # Both priors' distribution functions, of which one is linear in the other within a bin.
