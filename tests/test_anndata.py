@@ -222,3 +222,10 @@ def test_ranking_genes_leaves_a_variational_fit_as_it_is():
     highly_variable_genes(adata, 1)
     assert "vebpm_elbo" in adata.var
     assert adata.var["highly_variable"].argmax() == EXPECTED.to_frame()["statistic"].argmax()
+
+
+@pytest.mark.filterwarnings("ignore::vebpm_py.FitWarning")
+def test_genes_with_no_counts_are_never_highly_variable():
+    adata = anndata.AnnData(np.array([[0, 0, 9], [0, 7, 3], [0, 0, 8], [0, 1, 12]]))
+    highly_variable_genes(adata, n_top_genes=3)
+    assert adata.var["highly_variable"].tolist() == [False, True, True]

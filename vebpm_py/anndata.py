@@ -116,13 +116,14 @@ def highly_variable_genes(
     if key not in adata.uns:
         fit(adata, key_added=key_added, **options)
         options = {}
-    statistic = adata.var.get(f"{key}_statistic")
+    statistic, status = (adata.var.get(f"{key}_{name}") for name in ("statistic", "status"))
     if statistic is None or options or adata.uns[key].get("cells") != adata.n_obs:
         found = fit(adata, inplace=False, **options)
         if not isinstance(found, ExactFit):
             raise ValueError('genes are ranked by their exact fits; drop method="variational"')
-        statistic = found.overdispersion_test().statistic
+        statistic, status = found.overdispersion_test().statistic, found.status
     genes = is_gene(adata.var_names, adata.var.get("feature_types"))
+    genes = genes & (np.asarray(status, str) != "no_counts")
     rank = pd.Series(np.where(genes, statistic, np.nan)).rank(method="first", ascending=False) - 1
     adata.var["highly_variable"] = (rank < n_top_genes).to_numpy()
     adata.var["highly_variable_rank"] = rank.where(rank < n_top_genes).to_numpy()

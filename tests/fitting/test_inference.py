@@ -18,7 +18,7 @@ def ships():
 def test_a_contrast_equals_the_coefficient_under_another_first_level(ships):
     other = vb.fit_exact(SHIPS.x, SHIPS.s, covariates=SHIPS[["type", "year"]].replace("C", "0"))
     found, expected = ships.test({"type[B]": 1, "type[C]": -1}), other.test("type[B]")
-    assert_allclose(list(vars(found).values()), list(vars(expected).values()), rtol=1e-3)
+    assert_allclose(found.to_frame(), expected.to_frame(), rtol=1e-3)
     weights = np.array([1, -1, 0, 0, 0])
     assert found.standard_error**2 == pytest.approx(weights @ ships.coef_covariance @ weights)
     assert_allclose(ships.coef_covariance.diagonal(), ships.standard_error.coef**2, rtol=1e-5)
@@ -44,7 +44,8 @@ def test_the_summary(ships):
     summary = ships.summary(0.9)
     frame, year = summary.to_frame(), ships.test("year", 0.9)
     assert list(frame.index) == ["mean", *ships.coef_names, "var"]
-    assert_close(frame.loc["year", list(vars(year))], list(vars(year).values()), 1e-9)
+    fields = year.to_frame().iloc[0].drop("qvalue")
+    assert_close(frame.loc["year", fields.index], fields, 1e-9)
     assert frame.loc["year", "rate_ratio_low"] == pytest.approx(np.exp(year.low))
     assert frame.loc["var", "pvalue"] == ships.overdispersion_test().pvalue
     assert all(text in repr(summary) for text in ("90% low", "rate ratio", "type[E]", "loglik"))
@@ -59,6 +60,11 @@ def test_the_summary_of_any_matrix(held):
     assert frame.loc[0, "low"].isna().to_dict() == {k: k in held for k in ("mean", "z0", "var")}
     assert frame.loc[1, "low"].isna().all()
     assert np.isnan(fit.coef_covariance[1]).all()
+
+
+def test_a_frame_of_tests_keeps_the_names_of_the_columns():
+    fit = vb.fit_exact([[0, 1], [4, 3], [0, 9]]).with_column_names(["a", "b"])
+    assert list(fit.test("mean").to_frame().index) == ["a", "b"]
 
 
 def test_bad_contrasts(ships):
@@ -78,6 +84,9 @@ def test_compare(ships):
     assert fits[1].elbo < found.loglik[1] < found.loglik[0]
     with pytest.raises(ValueError, match="fit 2 is of other counts"):
         vb.compare(ships, vb.fit_exact(A))
+    for other in (vb.fit_exact([4, 4, 4]), vb.fit_exact([0, 3, 9], upper=[2, 3, 9])):
+        with pytest.raises(ValueError, match="fit 2 is of other counts"):
+            vb.compare(vb.fit_exact([0, 3, 9]), other)
     x = counts(600, 1, 1)[0].reshape(-1, 3)
     both = vb.compare(vb.fit_exact(x), vb.fit_exact(x, covariates=np.arange(200)))
     assert_close(both.bic[0, 1], vb.goodness_of_fit(vb.fit_exact(x[:, 1])).bic, 1e-12)

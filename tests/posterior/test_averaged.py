@@ -117,9 +117,7 @@ def test_a_level_with_only_zeros_gets_half_an_event():
 def test_contrasts_do_not_depend_on_a_first_level_with_only_zeros():
     rest = vb.fit_exact(A, covariates={"g": list("bbccbbcc")}).test("g[c]")
     fit = vb.fit_exact([*A, 0, 0], covariates={"g": list("bbccbbccaa")})
-    assert_close(
-        list(vars(fit.test({"g[c]": 1, "g[b]": -1})).values()), list(vars(rest).values()), 1e-3
-    )
+    assert_close(fit.test({"g[c]": 1, "g[b]": -1}).to_frame(), rest.to_frame(), 1e-3)
 
 
 @pytest.mark.parametrize("n", [10, 300])
@@ -218,3 +216,48 @@ def test_a_frame_of_rows():
     assert 0.4 < frame["prob_above"][9] < 0.5
     assert frame["rate"][10] == pytest.approx(56 / 50)
     assert vb.fit_exact(np.c_[A, A]).posterior.to_frame().index.shape == (16,)
+
+
+def test_zeros_on_a_tiny_exposure_do_not_show_a_higher_rate():
+    x, s = [1, 0, 2, 0, 0], [1e4, 1e4, 1e4, 1, 1]
+    fit = vb.fit_exact(x, s, covariates={"g": list("aaabb")})
+    for sign in (1, -1):
+        found = fit.test({"g[b]": sign})
+        assert found.low < 0 < found.high
+        assert found.pvalue == 1
+    levels = ["a"] * 500 + ["b"] * 2 + ["c"] * 3
+    assert vb.fit_exact([0] * 502 + [4, 6, 5], covariates={"g": levels}).test("g[b]").pvalue == 1
+
+
+@pytest.mark.parametrize("repeats", [1, 20_000])
+def test_a_row_of_no_known_level_could_be_of_any(repeats):
+    x = np.append(np.tile([70, 140, 98, 700, 1400, 990], repeats), np.nan)
+    levels = list("aaaccc") * repeats + ["b"]
+    fit = vb.fit_exact(x, covariates={"g": levels}, nan_policy="omit")
+    low, high = np.exp(fit.posterior[-1].interval())
+    assert low < 100 < 1000 < high
+
+
+def test_a_large_fit_is_unsure_far_beyond_its_covariates():
+    x, z = counts(200_000, 4, 0.01)[0], np.linspace(0, 1, 200_000)
+    fit = vb.fit_exact(x, covariates=z)
+    far = fit.posterior_for([0], 0, covariates=[1000.5])
+    expected = fit.prior.var + (1000 * fit.standard_error.coef[0]) ** 2
+    assert far.var[0] == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::vebpm_py.FitWarning")
+def test_predictions_from_nothing_and_from_very_little():
+    fit = vb.fit_exact([[0, 1], [0, 3], [0, 9]])
+    for posterior in (fit.posterior, fit.plug_in_posterior):
+        new = posterior.predictive(1)
+        assert new.pmf(0)[:, 0].tolist() == new.cdf(0)[:, 0].tolist() == [1, 1, 1]
+        assert not new.pmf(2)[:, 0].any()
+    assert vb.fit_exact(A).posterior[:0].sample().shape == (0,)
+    new = vb.fit_exact([3, 9]).predictive(1)
+    assert np.mean(new.sample(100_000, rng=0) <= 5) == pytest.approx(new.cdf(5), abs=0.01)
+
+
+def test_an_empty_slice_on_a_cluster():
+    fit = vb.fit_exact(da.from_array(np.array(A), 4), covariates=np.arange(8))
+    assert fit.posterior[:0].compute().sd.shape == (0,)

@@ -7,6 +7,7 @@ import numpy as np
 
 from vebpm_py._common.arrays import Floats, frozen
 from vebpm_py._common.display import Printable, table
+from vebpm_py._data.gate import Data
 from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._results.fits import Fit
 from vebpm_py._results.mixture_fit import MixtureFit
@@ -73,20 +74,30 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
     every = {f"fit {k}": fit for k, fit in enumerate(fits, 1)} | named
     if not every or not all(isinstance(fit, Fit) for fit in every.values()):
         raise TypeError("compare takes the results of fits, as in compare(fit_a, fit_b)")
-    first, *_ = totals = [fit._solver.data.totals for fit in every.values()]
+    first, *_ = totals = [_fingerprint(fit._solver.data) for fit in every.values()]
     for name, own in zip(every, totals, strict=True):
         if own.shape != first.shape or not np.allclose(own, first, rtol=1e-9):
             raise ValueError(
                 f"{name} is of other counts than the first: it has {own[0].sum():g} observations "
                 f"that sum to {own[1].sum():g}, against {first[0].sum():g} and {first[1].sum():g}. "
-                "Fit the same rows, leaving out those that any fit omits"
+                "Fit the same counts and ranges, leaving out the rows that any fit omits"
             )
     loglik = np.array([exact_loglik(fit) for fit in every.values()])
     counts = np.array([np.full(loglik.shape[1:], parameter_count(fit)) for fit in every.values()])
     criteria = (
-        counts * cost - 2 * loglik for cost in (2, np.log(first[0]).reshape(loglik.shape[1:]))
+        counts * cost - 2 * loglik
+        for cost in (2, np.log(np.where(first[0] > 0, first[0], 1)).reshape(loglik.shape[1:]))
     )
     return Comparison(list(every), *map(frozen, (counts, loglik, *criteria)))
+
+
+def _fingerprint(data: Data) -> Floats:
+    """Return sums that tell other counts, or other ranges, apart."""
+    widths = np.zeros(data.totals.shape[1])
+    if data.ranges and data.ranges.upper is not None:
+        rows = data.rows()
+        widths += np.nansum(rows.weight * rows.counted * np.arctan(data.ranges.upper - rows.x))
+    return np.vstack([data.totals, widths])
 
 
 def exact_loglik(fit: Fit) -> Any:

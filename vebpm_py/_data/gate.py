@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers
+from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers, floats
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import (
     Policy,
@@ -60,10 +60,10 @@ class Data:
 
     @cached_property
     def totals(self) -> Floats:
-        """The number of observations in each column, and the sum of their counts."""
+        """The number of observations in each column, and the sums of x and x squared."""
         if self.ranges:
-            return _totals(self.rows(), 0)
-        return np.hstack(self.counts.reduce(_totals, partial(reduce, np.add)))
+            return self.rows().totals()
+        return np.hstack(self.counts.reduce(lambda rows, _: rows.totals(), partial(reduce, np.add)))
 
     def rows(self) -> Rows:
         """Return a vector's observations as they were recorded."""
@@ -95,26 +95,32 @@ def read_data(
     given = {"zero_truncated": zero_truncated or None, "upper": upper, "censored": censored}
     if extras := [name for name, value in given.items() if value is not None]:
         check_vector_in_memory(extras[0], x)
-        counts = counts.copied()
-        upper = read_upper(as_rows(counts.block()).x, upper, censored, policy)
-        if upper is not None and (gaps := np.isnan(upper)[:, None]).any():
-            counts = replace(counts, x=counts.x * ~gaps, s=np.where(gaps, -np.inf, counts.s))
+        counts, upper = _with_upper_ends(counts.copied(), upper, censored)
     if design:
         if not (counted := _counted(counts)).any():
             raise ValueError(_NO_ROWS_LEFT)
         design = design.for_rows(counted)
-    if extras:
+    if zero_truncated or upper is not None:
         rows = replace(as_rows(counts.block()), design=design.values)
-        if upper is not None:  # An omitted row has no range.
-            upper = np.where(rows.log_s > -np.inf, upper, 0)
-            counts = replace(counts, weights=counts.weights * (upper <= rows.x)[:, None])
-        if zero_truncated or (upper is not None and (upper > rows.x).any()):
-            ranges = read_ranges(rows, upper, zero_truncated)
+        ranges = read_ranges(rows, upper, zero_truncated)
+        if upper is not None:
+            counts = replace(counts, weights=counts.weights * (upper == rows.x)[:, None])
     summaries = [] if design else summarise(counts)
     parts = [summary.rows for summary in summaries] + [r for r, _ in getattr(ranges, "parts", [])]
     if not (design or any(map(len, parts))):
         raise ValueError(_NO_ROWS_LEFT)
     return Data(counts, tuple(x.shape), names, design, ranges, summaries)
+
+
+def _with_upper_ends(counts: Counts, upper: Numbers, censored: Numbers) -> tuple[Counts, Any]:
+    """Omit the rows whose upper end is missing. The ends are None if no row has a range."""
+    upper = read_upper(floats(counts.x[:, 0]), upper, censored, counts.policy)
+    if upper is None:
+        return counts, None
+    if (gaps := np.isnan(upper)[:, None]).any():
+        counts = replace(counts, x=counts.x * ~gaps, s=np.where(gaps, -np.inf, counts.s))
+    upper = np.where(counts.s[:, 0] > -np.inf, upper, 0)
+    return counts, upper if (upper > counts.x[:, 0]).any() else None
 
 
 def as_counts(x: Numbers) -> Any:
@@ -168,9 +174,7 @@ def read_counts(
 
 def _unread(name: str, value: Any) -> Any:
     """Return an array of numbers, or a matrix or long vector that stays where it is."""
-    if is_instance(value, "dask.dataframe", "Series") or is_instance(
-        value, "dask.dataframe", "DataFrame"
-    ):
+    if hasattr(type(value), "to_dask_array"):
         return value.to_dask_array(lengths=True)
     if is_dask(value) or (_is_on_disk(value) and isinstance(value, np.ndarray)):
         return value
@@ -203,9 +207,9 @@ def _beside(x: Any, name: str, value: Numbers) -> tuple[Any, int]:
             f"{name} must have one value per row of x, {allowed}but has shape {array.shape}"
         )
     check_length(name, array.shape[0], x.shape[0])
-    return (
-        array if is_dask(array) or isinstance(array, np.ndarray) else as_numbers(name, array)
-    ).reshape(-1, 1), 1
+    if not (is_dask(array) or isinstance(array, np.ndarray)):
+        array = as_numbers(name, array)
+    return array.reshape(-1, 1), 1
 
 
 def _counted(counts: Counts) -> Booleans:
@@ -218,10 +222,3 @@ def _counted(counts: Counts) -> Booleans:
     alike = not (counts.policy.omits or counts.s.shape[1] > 1 or isinstance(counts, Checked))
     masks = (counts.select(ALL, slice(0, 1)) if alike else counts).map_columns(of)
     return np.broadcast_to(reduce(np.logical_or, masks), counts.x.shape[0])
-
-
-def _totals(rows: Rows, _: int) -> Floats:
-    weight = np.tile(rows.weight, len(rows) // max(rows.weight.size, 1))
-    weight *= np.tile(rows.log_s > -np.inf, len(rows) // max(rows.log_s.size, 1))
-    sums = np.array([weight, weight * rows.x]).cumsum(axis=1)
-    return np.diff(np.hstack([np.zeros((2, 1)), sums])[:, rows.bounds])

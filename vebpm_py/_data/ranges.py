@@ -62,14 +62,12 @@ def read_ranges(rows: Rows, upper: Floats | None, zero_truncated: bool) -> Range
         # Dividing by P(X >= 1) is a range from 1 up, with the opposite weight.
         seen = replace(rows, x=np.ones(len(rows)), weight=-rows.weight)
         parts.append(_compressed(seen[counted] if len(rows.design) else seen, np.array([np.inf])))
-    if upper is not None and (ranged := upper > rows.x).any():
+    if upper is not None:
         # "0 or more" says nothing.
-        places = np.flatnonzero(ranged & counted & ((rows.x > 0) | (upper < np.inf)))
+        places = np.flatnonzero((upper > rows.x) & counted & ((rows.x > 0) | (upper < np.inf)))
         if places.size:
             places = places[np.argsort(upper[places], kind="stable")]
             parts.append(_compressed(rows[places], upper[places]))
-    else:
-        upper = None
     return Ranges(zero_truncated, upper, rows.weight, parts)
 
 

@@ -77,6 +77,19 @@ class Rows:
             return np.diff(self.bounds)
         return np.diff(np.searchsorted(np.flatnonzero(self.large), self.bounds))
 
+    def totals(self) -> Floats:
+        """Return the number of observations in each column, and the sums of x and x squared."""
+        weight, exposed = (
+            np.tile(floats(values), len(self) // max(values.size, 1))
+            for values in (self.weight, self.log_s > -np.inf)
+        )
+        lengths = np.diff(self.bounds)
+        owner, weight = np.arange(lengths.size).repeat(lengths), weight * exposed
+        counts = weight * self.x
+        return np.array(
+            [np.bincount(owner, own, lengths.size) for own in (weight, counts, counts * self.x)]
+        )
+
     def compressed(self, scale: float | None = None) -> "Rows":
         """Return fewer rows with the same objective; rows with a design stay as they are.
 

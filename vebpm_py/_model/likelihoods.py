@@ -53,7 +53,9 @@ def fill_log_tail(
 ) -> None:
     """Fill log P(X >= x), or log P(X < x), for x > 0, given an earlier count and its eta."""
     log_outer, slope = apply(count_tail, x, eta, var, *earlier, outputs=2)
-    log_outer = np.where(eta == -np.inf, -np.inf, np.minimum(log_outer, 0))
+    beyond = (eta == -np.inf) | ((eta > 709) & np.isnan(log_outer))  # A mean count of 0 or inf.
+    log_outer = np.where(beyond, -np.inf, np.minimum(log_outer, 0))
+    slope = np.where(beyond, -eta, slope)
     out[:] = np.where((slope > 0) == upper, log_outer, _log_complement(log_outer))
 
 

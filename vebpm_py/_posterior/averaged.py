@@ -80,6 +80,8 @@ class AveragedPosterior(_MixedPosterior):
         return frozen(np.where(unseen, self._plug_in.rate, rate)) if unseen.any() else rate
 
     def _parts(self, for_moments: bool = False) -> Parts:
+        if 0 in self.shape:
+            return self._plug_in._parts()
         rows, parts = self.observations, super()._parts()
         if not for_moments:
             return parts

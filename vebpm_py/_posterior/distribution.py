@@ -137,14 +137,17 @@ class PoissonLogNormal:
         return self.ppf((1 - level) / 2), self.ppf((1 + level) / 2)
 
     def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Numbers:
-        """Return draws of X, of shape `size` followed by the shape of the parameters."""
+        """Return draws of X, of shape `size` followed by the shape of the parameters.
+
+        An averaged prediction from very few rows has so heavy a tail that draws stop at e^43.
+        """
         generator = np.random.default_rng(rng)
         log_lam = self._log_s + sample_parts(
             self._parts, (*draw_shape(size), *self._shape), generator
         )
-        if np.max(log_lam, initial=0) > 43:
+        if len(self._parts) == 1 and np.max(log_lam, initial=0) > 43:
             raise OverflowError("a draw is above 2^62, too large to be held as a count")
-        return generator.poisson(np.exp(log_lam))
+        return generator.poisson(np.exp(np.minimum(log_lam, 43)))
 
     @np.errstate(over="ignore", invalid="ignore")
     def _cumulants(self) -> tuple[Floats, ...]:
@@ -216,7 +219,8 @@ def _log_probability(rows: Observations, x: Floats, log_s: Floats, upper: bool |
     if upper is not None:
         return new.map_by_count(tail, *earlier)[0]
     if earlier:
-        return new.map(joint, *earlier)[0] - ExactPosterior(rows).log_marginal  # type: ignore[no-any-return]
+        given = new.map(joint, *earlier)[0] - ExactPosterior(rows).log_marginal
+        return np.where(mean + log_s == -np.inf, np.where(x == 0, 0, -np.inf), given)
     logs: Floats = ExactPosterior(new).log_marginal
     return logs - shrink if top > _HUGE else logs
 

@@ -129,7 +129,7 @@ class RangePosterior(Posterior):
         outs = [np.array(values) for values in (plain if several else [plain])]
         out = outs[0]
         x, log_s, mean, var = (values[...] for values in rows.arrays)
-        chosen = np.broadcast_to((self.upper > x) & np.isfinite(mean + log_s), out.shape)
+        chosen: Any = np.broadcast_to((self.upper > x) & np.isfinite(mean + log_s), out.shape)
         averaged = self._plain if isinstance(self._plain, AveragedPosterior) else None
         if not (chosen.any() and (averaged is not None or var > 0)):
             return outs if several else out
@@ -185,16 +185,16 @@ class RangePosterior(Posterior):
             rate[endless] = RangePosterior(self._plain._plug_in, self.upper)[endless].rate
         return frozen(rate)
 
-    def _logpdf(self, mu: Floats) -> Floats:
+    def _logpdf(self, mu: Floats) -> Numbers:
         return self._patched(self._plain.logpdf(mu), _Within.logpdf, mu)
 
-    def _tail(self, mu: Floats, upper: bool) -> Floats:
+    def _tail(self, mu: Floats, upper: bool) -> Numbers:
         plain = self._plain.sf(mu) if upper else self._plain.cdf(mu)
         return self._patched(plain, lambda rows, at: rows.tail(at, np.arange(at.size), upper), mu)
 
     def _quantiles(self, *ps: Floats) -> list[Floats]:
         return [self._patched(self._plain.ppf(p), _Within.quantile, p) for p in ps]
 
-    def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    def _sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Numbers:
         plain = self._plain.sample(shape[: len(shape) - len(self.shape)], rng)
         return self._patched(plain, _Within.quantile, rng.random(shape))

@@ -55,6 +55,10 @@ class CoefficientTest(Printable):
     low: Numbers
     high: Numbers
     pvalue: Numbers
+    _columns: list[Any] | None = None
+
+    def _fields(self) -> dict[str, Numbers]:
+        return {name: values for name, values in vars(self).items() if name != "_columns"}
 
     @property
     def qvalue(self) -> Numbers:
@@ -65,11 +69,11 @@ class CoefficientTest(Printable):
         """Return the fields as a pandas data frame, with a row for each column of x."""
         import pandas as pd
 
-        return pd.DataFrame({**vars(self), "qvalue": np.atleast_1d(self.qvalue)})
+        return pd.DataFrame({**self._fields(), "qvalue": np.atleast_1d(self.qvalue)}, self._columns)
 
     def __repr__(self) -> str:
-        rows = list(zip(*np.atleast_1d(*vars(self).values()), strict=True))
-        return table([tuple(vars(self)), *rows[:_SHOWN]]) + "\n  ..." * (len(rows) > _SHOWN)
+        rows = list(zip(*np.atleast_1d(*self._fields().values()), strict=True))
+        return table([tuple(self._fields()), *rows[:_SHOWN]]) + "\n  ..." * (len(rows) > _SHOWN)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,11 +169,18 @@ def posterior_tests(averaging: Averaging, loads: Floats, level: float) -> Floats
         nodes_of, model, averaging.solution, averaging.proper, sd, _NODES, averaging.tilts
     )
     found = over_batches(averaging.solver.data, lambda batch: _tested(nodes(batch), loads, level))
-    return np.where(averaging.proper[:, None], np.concatenate(found, axis=1), np.nan)
+    low, high, below, above = np.concatenate(found, axis=1)
+    # Zeros never show that a rate is high, though half an event on a tiny exposure says so.
+    silent = averaging.solution.theta == -np.inf
+    falls, rises = silent @ (loads.T > 0), silent @ (loads.T < 0)
+    low[falls & (low > 0)], high[rises & (high < 0)] = -np.inf, np.inf
+    pvalue = 2 * np.minimum(np.where(falls, 1, below), np.where(rises, 1, above))
+    return np.where(averaging.proper[:, None], [low, high, np.minimum(pvalue, 1)], np.nan)
 
 
 @np.errstate(all="ignore")
 def _tested(nodes: Nodes, loads: Floats, level: float) -> Floats:
+    """Return the ends of each interval, and the mass below and above 0."""
     modes = weighted_sums(nodes.theta, loads)
     pieces = np.broadcast_arrays(*nodes.mixture(loads, modes, 2))
     weight, mean, var = (a.swapaxes(1, 2).reshape(-1, len(modes) * len(loads)) for a in pieces)
@@ -178,8 +189,7 @@ def _tested(nodes: Nodes, loads: Floats, level: float) -> Floats:
     sd = np.sqrt(np.sum(weight * (var + (mean - centre) ** 2), axis=0))
     ends = [invert(mixture, np.array(p), centre, sd) for p in ((1 - level) / 2, (1 + level) / 2)]
     tails = [mixture.tail(np.zeros(1), slice(None), upper) for upper in (False, True)]
-    found = np.array([*ends, np.minimum(2 * np.minimum(*tails), 1)])
-    return np.where(sd > 1e-100, found, np.nan).reshape(3, len(modes), len(loads))
+    return np.where(sd > 1e-100, [*ends, *tails], np.nan).reshape(4, len(modes), len(loads))
 
 
 def weighted_sums(theta: Floats, loads: Floats) -> Floats:

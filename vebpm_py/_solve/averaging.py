@@ -47,10 +47,22 @@ class Nodes:
         (rows, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (rows, columns))
         own, model = self[columns], self.model
         modes = model.prior_means(own.theta.reshape(-1, model.size), rows, new)
-        pieces = own.mixture(model.loads(rows, new), modes.T.reshape(*own.weight.shape, -1), 1)
+        modes, loads = modes.T.reshape(*own.weight.shape, len(modes)), model.loads(rows, new)
+        weight, mean, var = own.mixture(loads, modes, 1)
+        pieces = weight, mean, var + own.between_levels(loads)
         node = np.arange(own.weight.shape[1])[:, None]
-        mode = modes.T.reshape(*own.weight.shape, -1)[j, node, i]
-        return own.theta[j, node, -1], mode, *(values[:, j, node, i] for values in pieces)
+        return own.theta[j, node, -1], modes[j, node, i], *(v[:, j, node, i] for v in pieces)
+
+    def between_levels(self, loads: Floats) -> Any:
+        """Return the variance that rows gain by being of no known level: that of the levels."""
+        total: Any = 0.0
+        for places in self.model.effects.values():
+            levels = self.theta[..., places]
+            known = np.isfinite(levels) & (self.model.design.level_counts[places] > 0)
+            known[..., -1] = False
+            spread = np.ma.masked_array(levels, ~known).var(axis=2, keepdims=True).filled(0)
+            total = total + (spread * ~known) @ loads[:, places].T
+        return total
 
     def mixture(self, loads: Floats, modes: Floats, parts: int) -> tuple[Floats, Floats, Floats]:
         """Return the Gaussians of which the posteriors of loads . theta consist.
@@ -132,6 +144,19 @@ class Averaging:
     share: bool = False
     learnt: SdPosterior | None = None
     """The posterior of sd, if it was learnt with other columns."""
+    extent: float = 1.0
+    """How far the rows' scaled numbers go from their centres. Those of the fit go to 1."""
+
+    def reaching(self, new: Design | None) -> "Averaging":
+        """Allow for rows that are beyond the fitted numbers, or of no known level."""
+        design, (centre, scale) = new or self.model.design, self.model.scaling
+        if not design or (self.matters == self.proper).all():
+            return self
+        extent = abs((design.extremes - centre) * scale).max(initial=1)
+        if any(design.level_counts[places[-1]] for places in self.model.effects.values()):
+            extent = np.inf
+        learnt = self.sd if self.share else self.learnt
+        return self if extent < 1.001 else replace(self, extent=extent, learnt=learnt)
 
     def column(self, j: int, model: Model, solver: Solver) -> "Averaging":
         learnt = self.sd[j : j + 1] if self.share else None
@@ -151,7 +176,7 @@ class Averaging:
             self.solution.theta,
             np.sqrt(np.nan_to_num(self.solution.variances)),
         )
-        reach = errors[:, model.numbers.start : -2].sum(axis=1)  # No scaled number is beyond 1.
+        reach = errors[:, model.numbers.start : -2].sum(axis=1) * self.extent
         reach += sum(errors[:, places].max(axis=1) for places in model.effects.values())
         of_var = (
             0
@@ -159,9 +184,10 @@ class Averaging:
             else np.where(errors[:, -2] > 0, errors[:, -2] / theta[:, -1], np.inf)
         )
         move = (
-            np.where(reach > 0, reach**2 / 2 / theta[:, -1], 0) + (3 + len(model.names)) * of_var**2
+            np.where(reach != 0, reach**2 / 2 / theta[:, -1], 0)
+            + (3 + len(model.names)) * of_var**2
         )
-        return self.proper & ((move > NEGLIGIBLE) | (theta == -np.inf).any(axis=1))  # type: ignore[no-any-return]
+        return self.proper & (~(move <= NEGLIGIBLE) | (theta == -np.inf).any(axis=1))  # type: ignore[no-any-return]
 
     @cached_property
     def sd(self) -> SdPosterior:
@@ -171,13 +197,20 @@ class Averaging:
         found = sd_posterior(self.model, self.solver, self.solution, self.proper)
         if not (self.share and self.proper.any()):
             return found
-        observations, counts = self.solver.data.totals
+        observations, counts, _ = self.solver.data.totals
         return found.shared(
             (counts / np.maximum(observations, 1e-300)).astype(np.float32), self.proper
         )
 
     def for_rows(self, columns: Integers) -> Nodes:
         """Return the nodes for the rows of some columns: just one where that is enough."""
+        return self._every_column if columns.size == self.proper.size else self._nodes(columns)
+
+    @cached_property
+    def _every_column(self) -> Nodes:
+        return self._nodes(np.arange(self.proper.size))
+
+    def _nodes(self, columns: Integers) -> Nodes:
         own = replace(self.solver, data=self.solver.data.columns(columns))
         solution, wanted = self.solution[columns], self.matters[columns]
         sd = None
