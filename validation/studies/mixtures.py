@@ -58,7 +58,7 @@ def covered(truth: str, family: str, n: int, samples: int) -> Any:
     """Return the share of rows in their 95% intervals: by `posterior`, then by the plug-in."""
     shares = []
     for seed in range(samples):
-        rng = np.random.default_rng([n, seed])
+        rng = np.random.default_rng([7000, n, seed])
         mu, s = TRUTHS[truth](rng, n), np.exp(rng.normal(0, 0.7, n))
         fit = vb.fit_mixture(rng.poisson(s * np.exp(mu)), s, family=family, threads=1)
         both = fit.posterior, fit.plug_in_posterior
