@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import io
+import lzma
 import re
 
 import numpy as np
@@ -200,3 +202,18 @@ def test_declared_sizes_over_the_limit(vebpm):
 @pytest.mark.parametrize("content", [b"", b"x\n", bytes(range(256)), gzip.compress(b"1\n2\n")[:-9]])
 def test_broken_files_get_one_line(vebpm, name, content):
     assert vebpm.error("fit", vebpm.file(content, name)).startswith("vebpm: error: ")
+
+
+@pytest.mark.parametrize(("library", "ending"), [(bz2, "bz2"), (lzma, "xz")])
+def test_advice_to_unpack(vebpm, library, ending):
+    packed = vebpm.file(library.compress(CLEAN.encode()), f"table.csv.{ending}")
+    assert "unpack it" in vebpm.error("fit", packed, *FLAGS)
+    found = vebpm.json("fit", vebpm.file(library.decompress(packed.read_bytes())), *FLAGS)
+    assert found["exact"]["loglik"] == pytest.approx(vb.fit_exact(A, S).loglik)
+
+
+def test_advice_to_name_a_binary_table(vebpm):
+    pl.read_csv(CLEAN.encode()).write_parquet(path := vebpm.folder / "table.dat")
+    assert ".parquet" in vebpm.error("fit", path, *FLAGS)
+    found = vebpm.json("fit", path.rename(path.with_suffix(".parquet")), *FLAGS)
+    assert found["exact"]["loglik"] == pytest.approx(vb.fit_exact(A, S).loglik)
