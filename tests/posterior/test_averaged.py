@@ -229,15 +229,6 @@ def test_zeros_on_a_tiny_exposure_do_not_show_a_higher_rate():
     assert vb.fit_exact([0] * 502 + [4, 6, 5], covariates={"g": levels}).test("g[b]").pvalue == 1
 
 
-@pytest.mark.parametrize("repeats", [1, 20_000])
-def test_a_row_of_no_known_level_could_be_of_any(repeats):
-    x = np.append(np.tile([70, 140, 98, 700, 1400, 990], repeats), np.nan)
-    levels = list("aaaccc") * repeats + ["b"]
-    fit = vb.fit_exact(x, covariates={"g": levels}, nan_policy="omit")
-    low, high = np.exp(fit.posterior[-1].interval())
-    assert low < 100 < 1000 < high
-
-
 def test_a_large_fit_is_unsure_far_beyond_its_covariates():
     x, z = counts(200_000, 4, 0.01)[0], np.linspace(0, 1, 200_000)
     fit = vb.fit_exact(x, covariates=z)

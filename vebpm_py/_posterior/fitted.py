@@ -67,7 +67,8 @@ class Fitted:
         """
         nodes = self.averaging
         if isinstance(nodes, Averaging):
-            nodes, (columns, places) = nodes.reaching(new), np.unique(column, return_inverse=True)
+            nodes = nodes.reaching(new) if new else nodes
+            columns, places = np.unique(column, return_inverse=True)
             nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
             column = places.reshape(np.shape(column))
         if nodes is None or 0 in rows.shape:
@@ -93,7 +94,6 @@ class Fitted:
         """Return `of_block` in a form that holds no data."""
         nodes = self.averaging
         if isinstance(nodes, Averaging):
-            nodes = nodes.reaching(None)
             nodes = nodes.for_rows(np.arange(len(self.theta))) if nodes.matters.any() else None
         return replace(self, averaging=nodes).of_block
 

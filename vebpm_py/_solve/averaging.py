@@ -47,22 +47,10 @@ class Nodes:
         (rows, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (rows, columns))
         own, model = self[columns], self.model
         modes = model.prior_means(own.theta.reshape(-1, model.size), rows, new)
-        modes, loads = modes.T.reshape(*own.weight.shape, len(modes)), model.loads(rows, new)
-        weight, mean, var = own.mixture(loads, modes, 1)
-        pieces = weight, mean, var + own.between_levels(loads)
+        modes = modes.T.reshape(*own.weight.shape, -1)
+        pieces = own.mixture(model.loads(rows, new), modes, 1)
         node = np.arange(own.weight.shape[1])[:, None]
         return own.theta[j, node, -1], modes[j, node, i], *(v[:, j, node, i] for v in pieces)
-
-    def between_levels(self, loads: Floats) -> Any:
-        """Return the variance that rows gain by being of no known level: that of the levels."""
-        total: Any = 0.0
-        for places in self.model.effects.values():
-            levels = self.theta[..., places]
-            known = np.isfinite(levels) & (self.model.design.level_counts[places] > 0)
-            known[..., -1] = False
-            spread = np.ma.masked_array(levels, ~known).var(axis=2, keepdims=True).filled(0)
-            total = total + (spread * ~known) @ loads[:, places].T
-        return total
 
     def mixture(self, loads: Floats, modes: Floats, parts: int) -> tuple[Floats, Floats, Floats]:
         """Return the Gaussians of which the posteriors of loads . theta consist.
@@ -147,16 +135,14 @@ class Averaging:
     extent: float = 1.0
     """How far the rows' scaled numbers go from their centres. Those of the fit go to 1."""
 
-    def reaching(self, new: Design | None) -> "Averaging":
-        """Allow for rows that are beyond the fitted numbers, or of no known level."""
-        design, (centre, scale) = new or self.model.design, self.model.scaling
-        if not design or (self.matters == self.proper).all():
+    def reaching(self, new: Design) -> "Averaging":
+        """Allow for new rows whose numbers are beyond the fitted ones."""
+        centre, scale = self.model.scaling
+        extent = abs((new.extremes - centre) * scale).max(initial=0)
+        if extent <= 1 or (self.matters == self.proper).all():
             return self
-        extent = abs((design.extremes - centre) * scale).max(initial=1)
-        if any(design.level_counts[places[-1]] for places in self.model.effects.values()):
-            extent = np.inf
         learnt = self.sd if self.share else self.learnt
-        return self if extent < 1.001 else replace(self, extent=extent, learnt=learnt)
+        return replace(self, extent=extent, learnt=learnt)
 
     def column(self, j: int, model: Model, solver: Solver) -> "Averaging":
         learnt = self.sd[j : j + 1] if self.share else None
@@ -184,10 +170,9 @@ class Averaging:
             else np.where(errors[:, -2] > 0, errors[:, -2] / theta[:, -1], np.inf)
         )
         move = (
-            np.where(reach != 0, reach**2 / 2 / theta[:, -1], 0)
-            + (3 + len(model.names)) * of_var**2
+            np.where(reach > 0, reach**2 / 2 / theta[:, -1], 0) + (3 + len(model.names)) * of_var**2
         )
-        return self.proper & (~(move <= NEGLIGIBLE) | (theta == -np.inf).any(axis=1))  # type: ignore[no-any-return]
+        return self.proper & ((move > NEGLIGIBLE) | (theta == -np.inf).any(axis=1))  # type: ignore[no-any-return]
 
     @cached_property
     def sd(self) -> SdPosterior:
