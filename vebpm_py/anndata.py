@@ -82,7 +82,7 @@ def fit(
     result = _fit_genes(adata, layer, s, method, options)
     if not inplace:
         return result
-    _store(adata, result, key_added, method, s, chosen)
+    _store(adata, result, key_added, s, chosen)
     return adata if copy else None
 
 
@@ -204,9 +204,7 @@ def _positions(adata: AnnData, genes: Any) -> Integers:
     return chosen
 
 
-def _store(
-    adata: AnnData, result: Fit, key: str, method: str, s: Any, chosen: Integers | None = None
-) -> None:
+def _store(adata: AnnData, result: Fit, key: str, s: Any, chosen: Integers | None = None) -> None:
     """Write a fit's results, in place of all that an earlier run wrote under this key."""
     key = _storable(key)
     columns = result.to_frame().rename(columns=lambda name: _storable(f"{key}_{name}"))
@@ -218,8 +216,13 @@ def _store(
         adata.obsm.pop(name, None)
     adata.obsm.update(posteriors)
     exposure = "cell totals" if s is None else s if isinstance(s, str) else "given"
-    adata.uns[key] = {"method": method, "s": exposure, "columns": [*columns], "obsm": [*posteriors]}
-    adata.uns[key]["cells"] = adata.n_obs
+    adata.uns[key] = {
+        "method": result.method,
+        "s": exposure,
+        "columns": [*columns],
+        "obsm": [*posteriors],
+        "cells": adata.n_obs,
+    }
 
 
 def _storable(name: str) -> str:

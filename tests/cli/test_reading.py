@@ -3,6 +3,7 @@ import gzip
 import io
 import lzma
 import re
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -216,4 +217,13 @@ def test_advice_to_name_a_binary_table(vebpm):
     pl.read_csv(CLEAN.encode()).write_parquet(path := vebpm.folder / "table.dat")
     assert ".parquet" in vebpm.error("fit", path, *FLAGS)
     found = vebpm.json("fit", path.rename(path.with_suffix(".parquet")), *FLAGS)
+    assert found["exact"]["loglik"] == pytest.approx(vb.fit_exact(A, S).loglik)
+
+
+def test_advice_to_save_an_archives_table_as_csv(vebpm):
+    with zipfile.ZipFile(path := vebpm.folder / "table.zip", "w") as archive:
+        archive.writestr("table.csv", CLEAN)
+    assert "save the table as CSV" in vebpm.error("fit", path, *FLAGS)
+    with zipfile.ZipFile(path) as archive:
+        found = vebpm.json("fit", archive.extract("table.csv", vebpm.folder), *FLAGS)
     assert found["exact"]["loglik"] == pytest.approx(vb.fit_exact(A, S).loglik)

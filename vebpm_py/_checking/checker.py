@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from vebpm_py._checking.comparison import exact_loglik
 from vebpm_py._checking.divergence import Divergences, divergences
 from vebpm_py._checking.pairs import paired
 from vebpm_py._checking.path import poisson_trick_kl
@@ -62,7 +63,7 @@ def check(
         )
     if q is not None:
         raise ValueError("q is not supported with a matrix; check fit.column(j)")
-    at_variational = exact._solver.evaluate(exact._model, variational._solution)
+    at_variational = exact_loglik(variational)
     loss = np.maximum(exact.loglik - at_variational, 0)
     ranking = np.argsort(-loss, kind="stable")
     first = variational.column(ranking[0])

@@ -12,7 +12,7 @@ from vebpm_py._cli.messages import located, notices
 from vebpm_py._cli.output import as_json, staging, write_h5ad, write_rows
 from vebpm_py._cli.request import Request
 from vebpm_py._common.display import table
-from vebpm_py._fit import both_fits, fit_exact
+from vebpm_py._fit import both_fits, fit_exact, fit_mixture
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.status import MEANING, Status
@@ -146,8 +146,6 @@ def _fit(request: Request, data: Dataset, exact: ExactFit) -> _Outcome:
         paragraphs.append(repr(unseen := exact.unseen()))
         fields["unseen"] = asdict(unseen)
     if request.mixture:
-        from vebpm_py._fit import fit_mixture
-
         mixture = fit_mixture(**_arguments(request, data), family=request.mixture)
         paragraphs.append(repr(mixture))
         fields["mixture"], fits["mixture_"] = mixture.to_dict(), mixture

@@ -141,8 +141,8 @@ def write_h5ad(path: Path, adata: Any, exact: Any, variational: Any, s: str | No
 
     from vebpm_py.anndata import _store
 
-    _store(adata, exact, "vebpm", "exact", s)
-    _store(adata, variational, "vebpm_variational", "variational", s)
+    _store(adata, exact, "vebpm", s)
+    _store(adata, variational, "vebpm_variational", s)
     adata.strings_to_categoricals()
     # Built in memory, because HDF5 cannot close a file cleanly once a write to it has failed.
     with h5py.File(image := io.BytesIO(), "w") as file:

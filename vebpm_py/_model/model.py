@@ -39,6 +39,11 @@ class Model:
         return self.design.coding.effects
 
     @property
+    def widest(self) -> int:
+        """How many places the first effect has in theta. No two of them meet in a row."""
+        return len(next(iter(self.effects.values()), ()))
+
+    @property
     def names(self) -> tuple[str, ...]:
         return "mean", *self.design.coding.coefficients, "var"
 

@@ -79,7 +79,6 @@ class Components:
         )
         self.share, self.log_marginal = priors.weigh(height + self.log_mass)
         self.mean, self.var = mixed_moments(self.share, *(a.reshape(shape) for a in moments))
-        self.priors = priors
 
     @np.errstate(over="ignore", invalid="ignore")
     def rate(self) -> Floats:

@@ -31,7 +31,7 @@ class _Within:
         self.ends, self.log_s, shape = np.array([x, upper]), log_s, (len(priors.mean), x.size)
         self.var_of, self.mean_of = priors.var, np.broadcast_to(priors.mean, shape)
         self.log_mass, slope, _, curvature, _, _ = self._terms(self.mean_of)
-        self.share, self.log_marginal = priors.weigh(self.log_mass)
+        self.share, _ = priors.weigh(self.log_mass)
         var = priors.var + priors.var**2 * curvature
         var = np.where(var > 0, var, priors.var)  # It cancels where a tight prior is far off.
         self.mean, self.var = mixed_moments(self.share, self.mean_of + priors.var * slope, var)

@@ -116,8 +116,8 @@ class ExactFit(Fit):
         else:
             error = np.sqrt(covariances(self._averaging, loads)[:, 0, 0])
         found = posterior_tests(self._averaging, loads, level)[..., 0]
-        fields: list[Any] = [self._per_column(values) for values in (estimate, error, *found)]
-        return replace(CoefficientTest(*fields), _columns=self._solver.data.names)
+        fields = map(self._per_column, (estimate, error, *found))
+        return CoefficientTest(*fields, _columns=self._solver.data.names)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return each estimate with its interval at this level, its rate ratio and its p-value.

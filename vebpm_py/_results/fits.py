@@ -21,7 +21,7 @@ from vebpm_py._posterior.distribution import PoissonLogNormal
 from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._posterior.observations import Observations, read_observations
 from vebpm_py._results.printing import describe_columns, describe_vector
-from vebpm_py._results.status import BY_CODE, Status, has_converged
+from vebpm_py._results.status import BY_CODE, Status
 from vebpm_py._solve.solver import Solution, Solver
 
 
@@ -72,7 +72,7 @@ class Fit(Printable):
     @classmethod
     def _report(cls, model: Model, solver: Solver, solution: Solution) -> Self:
         found, codes, n_iter = model.estimates(solution.theta), solution.status, solution.n_iter
-        ending = BY_CODE[codes], has_converged(codes), n_iter, solution.trace[:, : n_iter.max() + 1]
+        ending = BY_CODE[codes], solution.converged, n_iter, solution.trace[:, : n_iter.max() + 1]
         mean, var, *fields = (
             _shaped(solver.data.shape, values)
             for values in (found[:, 0], found[:, -1], found[:, 1:-1], *ending)

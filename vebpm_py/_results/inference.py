@@ -1,6 +1,6 @@
 """Tests of coefficients, from the posterior that averages over the prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -55,7 +55,7 @@ class CoefficientTest(Printable):
     low: Numbers
     high: Numbers
     pvalue: Numbers
-    _columns: list[Any] | None = None
+    _columns: list[Any] | None = field(default=None, kw_only=True)
 
     def _fields(self) -> dict[str, Numbers]:
         return {name: values for name, values in vars(self).items() if name != "_columns"}

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Integers
-from vebpm_py._solve import coordinate_ascent as ascent
-
 
 class Status(StrEnum):
     """How a fit ended. Only the first two count as ``converged``.
@@ -50,10 +47,6 @@ MEANING = {
     "zeros: give groups as text), so the prior is not an estimate",
     Status.MAX_ITER: "the fit stopped before it converged, so the prior is not an estimate",
 }
-
-
-def has_converged(codes: Integers) -> Booleans:
-    return codes <= ascent.BOUNDARY
 
 
 def warn_of(status: Any, stacklevel: int) -> None:

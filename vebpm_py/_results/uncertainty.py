@@ -11,7 +11,6 @@ from vebpm_py._common.display import Printable, number, table
 from vebpm_py._model.likelihoods import range_terms
 from vebpm_py._model.model import Model
 from vebpm_py._results.inference import q_values
-from vebpm_py._results.status import has_converged
 from vebpm_py._solve.batches import expand_terms, hessian, linear_predictor
 from vebpm_py._solve.solver import Solution, Solver
 
@@ -142,7 +141,7 @@ def unseen_units(model: Model, solver: Solver, best: Solution, level: float) -> 
     (theta,), (rows, upper) = best.theta, model.ranges.parts[0]
     weight = -rows.weight
     observed = float(weight.sum())
-    if not has_converged(best.status)[0]:
+    if not best.converged[0]:
         return Unseen(observed, math.nan, math.nan, math.nan, (math.nan, math.nan), level)
     eta = linear_predictor(model, theta, rows)
     terms = range_terms(rows.x, upper, eta, theta[-1])

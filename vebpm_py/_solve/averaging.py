@@ -11,7 +11,6 @@ from vebpm_py._data.design import Design
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, blank_expansion, over_batches
 from vebpm_py._solve.collinearity import gram
-from vebpm_py._solve.coordinate_ascent import BOUNDARY
 from vebpm_py._solve.sd_nodes import refit_columns, spreads
 from vebpm_py._solve.sd_posterior import SdPosterior, sd_posterior
 from vebpm_py._solve.solver import Solution, Solver
@@ -151,7 +150,7 @@ class Averaging:
     @cached_property
     def proper(self) -> Booleans:
         """Which columns have a posterior at all."""
-        return self.solution.status <= BOUNDARY
+        return self.solution.converged
 
     @cached_property
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")

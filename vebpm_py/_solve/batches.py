@@ -139,8 +139,7 @@ def _over_dense(design: Floats, job: Callable[[Batch], T], span: slice, counts: 
 
 def blank_expansion(model: Model) -> Floats:
     """Return the expansion of no rows; see `_kernels.sweep`."""
-    levels = len(next(iter(model.effects.values()), ()))
-    return np.zeros((model.size + 1, model.size - levels + 3))
+    return np.zeros((model.size + 1, model.size - model.widest + 3))
 
 
 def hessian(expansion: Floats) -> Floats:

@@ -19,9 +19,7 @@ def refuse_collinear(model: Model) -> None:
     free[-1] = False
     # A sample nearly always shows that there is none.
     for stride in sorted({max(1, values.shape[1] // _SAMPLE), 1}, reverse=True):
-        involved = _null_space(
-            gram(model, stride), free, len(next(iter(model.effects.values()), ()))
-        )
+        involved = _null_space(gram(model, stride), free, model.widest)
         if involved is None:
             return
     assert involved is not None

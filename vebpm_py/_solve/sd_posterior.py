@@ -53,7 +53,7 @@ class SdPosterior:
 
     def quantile(self, p: float) -> Floats:
         """Return each column's quantile of sd."""
-        below = np.column_stack([np.zeros(len(self.mass)), self.mass.cumsum(axis=1)])
+        below = _cumulative(self.mass)
         return _interpolate(np.full((len(below), 1), p), below, self.edges)[:, 0]
 
     def shared(self, mean_counts: Floats, informs: Booleans) -> "SdPosterior":
@@ -63,7 +63,7 @@ class SdPosterior:
         mixture's, fitted by EM at a few knots of the mean count. The default prior keeps a share,
         so that an unusual column can escape.
         """
-        below = np.column_stack([np.zeros(len(self.mass)), self.mass.cumsum(axis=1)])
+        below = _cumulative(self.mass)
         edges = np.broadcast_to(_BIN_EDGES, (len(below), _BIN_EDGES.size))
         default = _default_mass(_BIN_EDGES)
         likelihood = np.diff(_interpolate(edges, self.edges, below)).clip(0)[informs] / default
@@ -80,15 +80,21 @@ class SdPosterior:
             pull = own / (likelihood @ weights.T)
             weights = weights * (pull.T @ likelihood) + kept * default
             weights /= weights.sum(axis=1, keepdims=True)
+        by_bin = nearness @ weights
         # Both priors' distribution functions, of which one is linear in the other within a bin.
-        prior = np.column_stack([np.zeros(len(below)), (nearness @ weights).cumsum(axis=1)])
+        prior = _cumulative(by_bin)
         scale = np.broadcast_to(-np.expm1(-_BIN_EDGES / SD_PRIOR_MEAN), edges.shape)
         cells = _interpolate(-np.expm1(-self.edges / SD_PRIOR_MEAN), scale, prior)
         factor = np.diff(cells) / np.maximum(_default_mass(self.edges), 1e-300)
         mass = self.mass * np.where(
-            self.edges[:, 1:] < _BIN_EDGES[-2], factor, (nearness @ weights)[:, -1:] / default[-1]
+            self.edges[:, 1:] < _BIN_EDGES[-2], factor, by_bin[:, -1:] / default[-1]
         )
         return SdPosterior(self.edges, mass / mass.sum(axis=1, keepdims=True))
+
+
+def _cumulative(mass: Floats) -> Floats:
+    """Return the mass below each edge."""
+    return np.column_stack([np.zeros(len(mass)), mass.cumsum(axis=1)])
 
 
 def _interpolate(at: Floats, x: Floats, y: Floats) -> Floats:

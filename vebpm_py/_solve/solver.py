@@ -64,6 +64,10 @@ class Solution:
         return tuple(vars(self)[field.name] for field in fields(self))
 
     @property
+    def converged(self) -> Booleans:
+        return self.status <= BOUNDARY
+
+    @property
     def value(self) -> Floats:
         return self.trace[np.arange(len(self.trace)), self.n_iter]
 
@@ -113,7 +117,7 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
         heaviest = rows.weight.max() if model.design else rows.weight[rows.large].max(initial=1)
         limits = model.var_limit, _SAMPLE_TOL, (_SAMPLING_NATS + model.size) * heaviest
         sample.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
-        sound = (found.status <= BOUNDARY)[:, None]
+        sound = found.converged[:, None]
         theta = np.where(sound, found.theta, first.theta)
         scales = np.where(sound, found.scales, first.scales)
     if start is not None:
@@ -176,7 +180,7 @@ def _evaluate(model: Model, solution: Solution, batch: Batch) -> Floats:
 
 def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch: Batch) -> Floats:
     best = solution[batch.columns]
-    estimates = np.where((best.status <= BOUNDARY)[:, None], model.estimates(best.theta), np.nan)
+    estimates = np.where(best.converged[:, None], model.estimates(best.theta), np.nan)
     ends = np.full((len(model.names), len(estimates), 2), np.nan)
     for k, j in enumerate(model.places.tolist()):
         name = "mean" if k == 0 else "var" if j == model.size - 1 else None
