@@ -8,6 +8,7 @@ from vebpm_py._checking.path import TrickKL, poisson_trick_kl
 from vebpm_py._checking.reports import ColumnsReport, Report
 from vebpm_py._checking.trick import TrickEstimate, poisson_trick, poisson_trick_variance
 from vebpm_py._data.errors import BadValueError
+from vebpm_py._data.groups import Groups
 from vebpm_py._fit import fit_exact, fit_mixture, fit_variational
 from vebpm_py._model.priors import MixturePrior, Prior
 from vebpm_py._posterior.averaged import AveragedPosterior
@@ -51,6 +52,7 @@ __all__ = [
     "FitWarning",
     "GaussianPosterior",
     "GoodnessOfFit",
+    "Groups",
     "MatrixPosterior",
     "MixtureFit",
     "MixturePosterior",

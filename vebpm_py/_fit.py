@@ -1,5 +1,6 @@
 """The public fits: read the data, build a model, solve it, and wrap the result."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,15 +10,16 @@ from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import Policy, prior_values
 from vebpm_py._data.gate import Data, as_counts, check_vector_in_memory, read_data
+from vebpm_py._data.groups import Groups
 from vebpm_py._data.labels import check_columns
 from vebpm_py._model.likelihoods import EXACT
-from vebpm_py._model.model import Model
+from vebpm_py._model.model import Model, variance_name
 from vebpm_py._model.priors import Prior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import warn_of
-from vebpm_py._solve.collinearity import refuse_collinear
+from vebpm_py._solve.collinearity import refuse_collinear, refuse_confounded
 from vebpm_py._solve.coordinate_ascent import NO_COUNTS
 from vebpm_py._solve.grids import FAMILIES
 from vebpm_py._solve.solver import Effort, Solver
@@ -35,6 +37,7 @@ def fit_variational(
     var: Numbers = None,
     weights: Numbers = None,
     covariates: Numbers = None,
+    effects: Mapping[str, Groups] | None = None,
     nan_policy: str = "raise",
     allow_fractional: bool = False,
     start: Start = None,
@@ -63,6 +66,9 @@ def fit_variational(
     covariates : array_like or data frame, optional
         n x k, with no intercept column: mu_i ~ N(mean + z_i . coef, var). Text and categorical
         columns get an indicator for each level after the first.
+    effects : dict, optional
+        ``{name: Groups(labels)}`` adds an effect that each group's rows share. q is then the best
+        joint Gaussian of a group's effect and rows.
     nan_policy : {"raise", "omit"}
         An omitted row keeps its place, and its posterior is the prior.
     allow_fractional : bool
@@ -93,8 +99,8 @@ def fit_variational(
     array([-0.85 , -0.075, -0.85 ])
     """
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
-    data = read_data(x, s, weights, policy, Workers(threads, progress), covariates)
-    return _fit(VariationalFit, Solver(data, effort), mean, var, start)
+    data = read_data(x, s, weights, policy, Workers(threads, progress), covariates, effects=effects)
+    return _fit(VariationalFit, Solver(data, effort), mean, var, effects, start)
 
 
 def fit_exact(
@@ -105,6 +111,7 @@ def fit_exact(
     var: Numbers = None,
     weights: Numbers = None,
     covariates: Numbers = None,
+    effects: Mapping[str, Groups] | None = None,
     zero_truncated: bool = False,
     upper: Numbers = None,
     censored: Numbers = None,
@@ -123,6 +130,9 @@ def fit_exact(
     ----------
     x, s, mean, var, weights, covariates
         As for `fit_variational`.
+    effects : dict, optional
+        ``{name: Groups(labels)}`` adds an effect that each group's rows share, and integrates over
+        it exactly. With ``var=0`` this is the ordinary Poisson mixed model.
     zero_truncated : bool
         Units with a count of 0 were never recorded, as with species. Vectors only.
     upper : array_like, optional
@@ -130,7 +140,7 @@ def fit_exact(
     censored : array_like of bool, optional
         Where true, that row's count is "x or more", as with an `upper` of inf.
     share : bool
-        Let the columns of a matrix learn one prior on their sd. Posteriors and tests then borrow
+        Let the columns of a matrix learn one prior on each sd. Posteriors and tests then borrow
         from the other columns, which helps most when rows are few. Estimates do not change.
     nan_policy, allow_fractional, start, tol, max_iter, threads, progress
         As for `fit_variational`.
@@ -150,10 +160,10 @@ def fit_exact(
     """
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
     workers = Workers(threads, progress)
-    data = read_data(x, s, weights, policy, workers, covariates, zero_truncated, upper, censored)
+    data = read_data(x, s, weights, policy, workers, covariates, zero_truncated, upper, censored, effects)
     if share and len(data.shape) == 1:
         raise ValueError("share=True is for the columns of a matrix, but x is a vector")
-    fit = _fit(ExactFit, Solver(data, effort), mean, var, start)
+    fit = _fit(ExactFit, Solver(data, effort), mean, var, effects, start)
     return replace(fit, _share=True) if share else fit
 
 
@@ -218,13 +228,17 @@ def both_fits(fit: Fit) -> tuple[VariationalFit, ExactFit]:
     return VariationalFit._solve(fit._model, fit._solver), fit
 
 
-def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, start: Start) -> F:
+def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, effects: Mapping[str, Groups] | None, start: Start) -> F:
     data = solver.data
-    model = Model(kind._likelihood, data.design, data.ranges, _per_column(data, "", mean, var))
+    of_effects = {variance_name(name): effect.var for name, effect in (effects or {}).items()}
+    held = _per_column(data, "", {"mean": mean, "var": var, **of_effects})
+    model = Model(kind._likelihood, data.design, data.ranges, held)
     if "mean" in model.held and model.held["mean"].min() == -np.inf:
         raise ValueError("mean = -inf cannot be held: it makes every rate 0")
-    if data.design:
+    if model.coef_names:
         refuse_collinear(model)
+    if model.sds:
+        refuse_confounded(model, data.counts.weights)
     fit = kind._solve(model, solver, None if start is None else _start(model, data, start))
     if data.design.coding.numbers and (fit._solution.status > NO_COUNTS).any():
         data.design.refuse_outlier()
@@ -232,10 +246,10 @@ def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, start: Star
     return fit
 
 
-def _per_column(data: Data, prefix: str, mean: Numbers, var: Numbers) -> dict[str, Floats]:
+def _per_column(data: Data, prefix: str, given: dict[str, Numbers]) -> dict[str, Floats]:
     """Check whichever of a prior's values are given: one for all columns, or one for each."""
     found, width = {}, data.counts.x.shape[1]
-    for name, value in (("mean", mean), ("var", var)):
+    for name, value in given.items():
         if value is not None:
             check_columns(data.names, **{name: value})
             found[name] = values = prior_values(name, value)
@@ -251,12 +265,12 @@ def _start(model: Model, data: Data, start: Start) -> Floats:
     """Return the theta of a start, with NaN for what it does not give."""
     estimates = np.full((data.counts.x.shape[1], len(model.names)), np.nan)
     if isinstance(start, Fit):
-        if (start.coef_names, start.shape[1:]) == (model.names[1:-1], data.shape[1:]):
+        if (start._model.names, start.shape[1:]) == (model.names, data.shape[1:]):
             return model.theta(start._model.estimates(start._solution.theta))
         start = start.prior.mean, start.prior.var
     pair = (start.mean, start.var) if isinstance(start, Prior) else start
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"start must be a Prior, a fit or (mean, var), got {start!r}")
-    for name, values in _per_column(data, "start's ", *pair).items():
+    for name, values in _per_column(data, "start's ", {"mean": pair[0], "var": pair[1]}).items():
         estimates[:, -(name == "var")] = values
     return model.theta(estimates)

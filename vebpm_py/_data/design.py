@@ -20,6 +20,9 @@ from vebpm_py._data.checks import (
     missing_fault,
 )
 from vebpm_py._data.errors import BadValueError, Fault, refuse_first
+from vebpm_py._data.group_order import GroupOrder, order_by_group
+from vebpm_py._data.groups import Grouping
+from vebpm_py._data.labels import categorical
 from vebpm_py._data.rows import NO_DESIGN
 
 MAX_COVARIATES = 500
@@ -36,9 +39,11 @@ class Coding:
     """For each covariate, its levels, or None if it holds numbers."""
     by_name: bool = False
     """Whether new rows are matched by the covariates' names, and not their order."""
+    effects: tuple[Any, ...] = ()
+    """The names of the effects, whose sds stand between the categories and the numbers."""
 
     @cached_property
-    def effects(self) -> dict[Any, range]:
+    def categories(self) -> dict[Any, range]:
         """The places of each category's levels, and then of a missing one. The widest is first."""
         sizes = {
             name: len(levels) + 1 for name, levels in self.levels.items() if levels is not None
@@ -48,10 +53,16 @@ class Coding:
         return {name: range(*pair) for name, pair in zip(order, ends, strict=True)}
 
     @cached_property
+    def sds(self) -> range:
+        """The places of the effects' standard deviations."""
+        first = sum(map(len, self.categories.values()))
+        return range(first, first + len(self.effects))
+
+    @cached_property
     def numbers(self) -> dict[Any, int]:
         """The place of each number's coefficient."""
         names = [name for name, levels in self.levels.items() if levels is None]
-        return {name: k for k, name in enumerate(names, sum(map(len, self.effects.values())))}
+        return {name: k for k, name in enumerate(names, self.sds.stop)}
 
     @cached_property
     def coefficients(self) -> dict[str, int]:
@@ -62,7 +73,7 @@ class Coding:
                 found.append((str(name), self.numbers[name]))
             else:
                 found += zip(
-                    (f"{name}[{k}]" for k in levels[1:]), self.effects[name][1:-1], strict=True
+                    (f"{name}[{k}]" for k in levels[1:]), self.categories[name][1:-1], strict=True
                 )
         if len(dict(found)) < len(found):
             raise ValueError(f"covariates repeat a name: {[name for name, _ in found]}")
@@ -71,7 +82,7 @@ class Coding:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A copy of the covariates, with a row for each effect and then for each number."""
+    """A copy of the covariates, with a row for each category and then for each number."""
 
     values: Floats
     coding: Coding
@@ -79,13 +90,25 @@ class Design:
     """The least and the greatest of each number."""
     counted: Booleans
     """The rows that take part. One that lacks a number does not, and holds the average there."""
+    groups: Grouping | None = None
 
     def __bool__(self) -> bool:
-        return bool(len(self.values))
+        return bool(len(self.values)) or self.groups is not None
+
+    def grouped(self, groups: Grouping) -> "Design":
+        """Add groups. Rows that lack a label take no part."""
+        values = self.values if self else np.empty((0, groups.codes.size))
+        coding = replace(self.coding, effects=(groups.name,))
+        return Design(values, coding, self.extremes, self.counted & groups.labelled, groups)
+
+    @cached_property
+    def by_group(self) -> GroupOrder:
+        assert self.groups is not None
+        return order_by_group(self.groups, self.values, len(self.coding.categories))
 
     @property
     def numbers(self) -> Floats:
-        return self.values[len(self.coding.effects) :]
+        return self.values[len(self.coding.categories) :]
 
     @cached_property
     def _sample(self) -> Floats:
@@ -116,27 +139,27 @@ class Design:
 
     @cached_property
     def level_counts(self) -> Integers:
-        """How many rows are at each place of the effects."""
-        places = self.values[: len(self.coding.effects)].astype(np.intp).ravel()
-        return np.bincount(places, minlength=sum(map(len, self.coding.effects.values())))
+        """How many rows are at each place of the categories."""
+        places = self.values[: len(self.coding.categories)].astype(np.intp).ravel()
+        return np.bincount(places, minlength=self.coding.sds.start)
 
     def for_rows(self, counted: Booleans) -> "Design":
         """Let only these rows take part, and drop the levels that none of them has."""
         design, old = replace(self, counted=counted), self.coding
-        if not counted.all():
+        if old.numbers and not counted.all():
             own = self.numbers[:, counted]
             design = replace(design, extremes=np.array([own.min(axis=1), own.max(axis=1)]))
-        if old.effects and not counted.all():
+        if old.categories and not counted.all():
             used = replace(self, values=self.values[:, counted]).level_counts > 0
-            kept = {name: used[places[:-1]] for name, places in old.effects.items()}
+            kept = {name: used[places[:-1]] for name, places in old.categories.items()}
             levels = {n: tuple(compress(old.levels[n] or (), mask)) for n, mask in kept.items()}
             coding, values = replace(old, levels={**old.levels, **levels}), self.values.copy()
-            for row, (name, places) in zip(values, coding.effects.items(), strict=False):
+            for row, (name, places) in zip(values, coding.categories.items(), strict=False):
                 moved = np.where(kept[name], places[0] + kept[name].cumsum() - 1, places[-1])
-                codes = self.values[list(old.effects).index(name)] - old.effects[name][0]
+                codes = self.values[list(old.categories).index(name)] - old.categories[name][0]
                 row[:] = np.append(moved, places[-1])[codes.astype(np.intp)]
             design = replace(design, values=values, coding=coding)
-        for name, places in design.coding.effects.items():
+        for name, places in design.coding.categories.items():
             if len(places) < 3:
                 raise ValueError(
                     f"covariate {name!r} has one level, so it is collinear with the mean"
@@ -166,7 +189,7 @@ def read_design(
         raise ValueError("covariates have no rows")
     known = {} if fitted is None else fitted.coding.levels
     categories = {
-        name: _categorical(column)
+        name: categorical(column)
         for name, column in columns.items()
         if (known[name] if known else _has_levels(column))
     }
@@ -175,7 +198,7 @@ def read_design(
     _check_width(coding)
     values = np.empty((len(columns), rows))
     gaps = [np.zeros(values.shape[1], bool)]
-    for row, (name, places) in zip(values, coding.effects.items(), strict=False):
+    for row, (name, places) in zip(values, coding.categories.items(), strict=False):
         given = categories[name]
         codes = given.set_categories(coding.levels[name]).codes
         missing = Fault(given.codes < 0, *missing_fault(np.array(np.nan), policy)[1:])
@@ -185,7 +208,7 @@ def read_design(
             refuse_first("covariates", np.asarray(given, object), *faults, column=name)
             gaps.append(missing.where)
         row[:] = np.array(places, float)[codes]
-    numbers = values[len(coding.effects) :]
+    numbers = values[len(coding.categories) :]
     sources = [_numbers(name, columns[name]) for name in coding.numbers]
 
     def fill(piece: slice) -> tuple[Floats, Floats]:
@@ -265,23 +288,6 @@ def _has_levels(column: Any) -> bool:
     if str(kind) == "category":
         return True
     return kind.kind in "OUT" and any(isinstance(item, str) for item in column)
-
-
-def _categorical(column: Any) -> Any:
-    import pandas as pd
-
-    if is_instance(column, "polars", "Series"):
-        order = getattr(column.dtype, "categories", None)
-        declared = list(order) if is_instance(order, "polars", "Series") else None  # type: ignore[arg-type]
-        return pd.Categorical(column.to_numpy(), categories=declared).remove_unused_categories()
-    if is_instance(column, "numpy.ma", "MaskedArray"):
-        column = np.where(np.ma.getmaskarray(column), None, column.data)
-    given = pd.Categorical(column)
-    return (
-        given.remove_unused_categories()
-        if str(getattr(column, "dtype", "")) == "category"
-        else given
-    )
 
 
 def _check_width(coding: Coding) -> None:

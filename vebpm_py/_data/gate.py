@@ -1,5 +1,6 @@
 """The one way in for counts: every fit, posterior and prediction checks its arguments here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -19,6 +20,7 @@ from vebpm_py._data.checks import (
 )
 from vebpm_py._data.counts import ALL, Checked, Counts, as_rows
 from vebpm_py._data.design import NO_COVARIATES, Design, read_design
+from vebpm_py._data.groups import Groups, labels_of, read_groups
 from vebpm_py._data.labels import axes_of, check_columns, check_indexes
 from vebpm_py._data.ranges import Ranges, read_ranges, read_upper
 from vebpm_py._data.rows import Rows
@@ -42,7 +44,7 @@ class Data:
     design: Design
     ranges: Ranges | None
     summaries: list[Summary]
-    """Empty with covariates, whose rows do not compress."""
+    """Empty with covariates or groups."""
 
     def column(self, j: int) -> "Data":
         return self._part(self.counts.column(j), self.shape[:1])
@@ -81,9 +83,12 @@ def read_data(
     zero_truncated: bool = False,
     upper: Numbers = None,
     censored: Numbers = None,
+    effects: Mapping[Any, Groups] | None = None,
 ) -> Data:
     """Check the arguments of a fit, and summarise them."""
-    check_indexes(x=x, s=s, weights=weights, covariates=covariates, upper=upper, censored=censored)
+    labels = labels_of(effects)
+    beside = {"covariates": covariates, "upper": upper, "censored": censored, "effects": labels}
+    check_indexes(x=x, s=s, weights=weights, **beside)
     names = axes[1] if len(axes := axes_of(x)) == 2 else None
     x = as_counts(x)
     if len(axes_of(s)) == 2 and s.shape[1] > 1:
@@ -91,10 +96,16 @@ def read_data(
     design, ranges = NO_COVARIATES, None
     if covariates is not None:
         design = read_design(covariates, x.shape[0], policy, workers, None)
+    for name, column in labels.items():
+        if is_dask(x):
+            raise ValueError("effects are not supported with a Dask array; pass x.compute()")
+        design = design.grouped(read_groups(name, column, x.shape[0], policy))
     counts = read_counts(x, s, weights, policy, workers, design.counted)
     given = {"zero_truncated": zero_truncated or None, "upper": upper, "censored": censored}
     if extras := [name for name, value in given.items() if value is not None]:
         check_vector_in_memory(extras[0], x)
+        if labels:
+            raise ValueError(f"{extras[0]} is not supported with effects")
         counts, upper = _with_upper_ends(counts.copied(), upper, censored)
     if design:
         if not (counted := _counted(counts)).any():

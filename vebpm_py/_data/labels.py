@@ -1,7 +1,9 @@
-"""Arguments are matched by position, so labels that say otherwise are refused."""
+"""Labels: of levels, and of rows and columns, which must agree with their positions."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from vebpm_py._data.checks import is_instance
 from vebpm_py._data.errors import plain
@@ -48,3 +50,23 @@ def check_columns(names: Any, **arguments: Any) -> None:
     """Refuse arguments whose last axis is labelled otherwise than the columns of a matrix."""
     lasts = {name: axes[-1] for name, value in arguments.items() if (axes := axes_of(value))}
     check_labels("labels", {"the matrix's columns": names, **lasts})
+
+
+def categorical(column: Any) -> Any:
+    """Return a pandas Categorical of the levels in use: sorted, or in their declared order."""
+    import pandas as pd
+
+    if is_instance(column, "polars", "Series"):
+        order = getattr(column.dtype, "categories", None)
+        declared = list(order) if is_instance(order, "polars", "Series") else None  # type: ignore[arg-type]
+        return pd.Categorical(column.to_numpy(), categories=declared).remove_unused_categories()
+    if is_instance(column, "numpy.ma", "MaskedArray"):
+        column = np.where(np.ma.getmaskarray(column), None, column.data)
+    given = pd.Categorical(column)
+    return (
+        given.remove_unused_categories()
+        if str(getattr(column, "dtype", "")) == "category"
+        else given
+    )
+
+

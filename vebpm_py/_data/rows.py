@@ -46,6 +46,12 @@ class Rows:
 
         return Rows(*map(pick, self.swept))
 
+    def column(self, j: int) -> "Rows":
+        """Return the rows of one column, without a copy."""
+        begin, end = self.bounds[j : j + 2]
+        starts = (begin % max(values.shape[-1], 1) for values in self.swept)
+        return Rows(*(v[..., k : k + end - begin] for v, k in zip(self.swept, starts, strict=True)))
+
     @property
     def bounds(self) -> Integers:
         return np.array([0, len(self)]) if self.edges is None else self.edges
@@ -120,10 +126,10 @@ class Rows:
             self if 2 * np.count_nonzero(self.x >= LARGE_COUNT) > len(self) else self.compressed()
         )
 
-    def thinned(self, strides: Floats, effects: int = 0) -> "Rows":
+    def thinned(self, strides: Floats, categories: int = 0) -> "Rows":
         """Return a weighted sample, with one in so many of each column's common rows."""
         factor = np.empty(len(self))
-        thin(self.columns, effects, floats(strides), factor)
+        thin(self.columns, categories, floats(strides), factor)
         places = np.flatnonzero(factor > 0)
         sample, edges = self[places], np.searchsorted(places, self.bounds)
         return replace(

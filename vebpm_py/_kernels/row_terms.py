@@ -33,6 +33,23 @@ _PLACES = np.polynomial.chebyshev.chebpts1(_NODES) / 2
 _TO_POWERS = np.ascontiguousarray(np.linalg.inv(np.vander(_PLACES, increasing=True)).T)
 _COUNTS, _CELLS, _LOWEST_ETA = 64, 64, -48
 _ALONE, _UNCOUNTED = _COUNTS * _CELLS, _COUNTS * _CELLS + 1
+_PIECE = 6 * _NODES
+
+Tables = tuple[OutVector, OutVector]
+"""The pieces that `terms_by_count` has built at one var.
+
+For each count and unit of eta there is where its piece starts, or else minus how many rows have
+asked for it; the last entry is where the next piece will start. Then come the pieces.
+"""
+
+
+@merged
+def room_for_tables() -> Tables:
+    """Return empty tables. Rows that have no piece of their own read the first, which is blank."""
+    starts, pieces = np.zeros(_UNCOUNTED + 2), np.empty((_ALONE + 1) * _PIECE)
+    starts[_UNCOUNTED], starts[-1] = 0.5, _PIECE
+    pieces[:_PIECE].fill(0.0)
+    return starts, pieces
 
 
 @merged
@@ -48,9 +65,9 @@ def _store_terms(out: OutMatrix, i: int, terms: Terms) -> None:
 
 
 @helper
-def _interpolate(values: OutMatrix, pieces: int) -> OutVector:
-    """Return coefficients by piece, power and curve, from six curves' values at the nodes."""
-    table, powers = np.empty(max(pieces, 1) * _NODES * 6), np.empty(_NODES)
+def _interpolate(values: OutMatrix, pieces: int, table: OutVector) -> None:
+    """Fill coefficients by piece, power and curve, from six curves' values at the nodes."""
+    powers = np.empty(_NODES)
     for at in range(0, pieces * _NODES, _NODES):
         for curve in range(6):
             base = values[curve, at]  # Taken out, so that rounding scales with the variation.
@@ -62,7 +79,6 @@ def _interpolate(values: OutMatrix, pieces: int) -> OutVector:
                     powers[power] += _TO_POWERS[node, power] * change
             for power in range(_NODES):
                 table[(at + power) * 6 + curve] = powers[power]
-    return table
 
 
 @kernel
@@ -96,7 +112,8 @@ def exact_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
     for i in range(0, pieces * _NODES, WIDTH):
         series = shape_series(load(nodes[0, : pieces * _NODES], i), prior_var)
         _store_terms(nodes, i, (*series, prior_var))
-    table = _interpolate(nodes, pieces)
+    table = np.empty(pieces * _PIECE)
+    _interpolate(nodes, pieces, table)
     for i in range(0, eta.size, WIDTH):
         log_lam, gap, height = load(out, i), load(out, stride + i), load(out, 2 * stride + i)
         position = log_lam - low
@@ -106,45 +123,52 @@ def exact_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
         else:
             piece = floor(position)
             log_mass, slope, second, third, fourth, _ = polynomials(
-                table, piece * (6 * _NODES), position - piece - 0.5, 6, _NODES, 6
+                table, piece * _PIECE, position - piece - 0.5, 6, _NODES, 6
             )
         _store_terms(out, i, heat_terms(height + log_mass, gap + slope, second, third, fourth))
 
 
 @kernel
-def terms_by_count(likelihood: int, x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
+def terms_by_count(
+    likelihood: int, x: Vector, eta: Vector, var: float, tables: Tables, uses: float, out: OutMatrix
+) -> None:
     """Fill a likelihood's terms, with a piece for each count and unit of eta that many rows share.
 
-    Rows whose eta is -inf or NaN are left unfilled.
+    Each row stands for so many `uses` of its piece. One whose eta is -inf or NaN is left unfilled.
     """
-    size = eta.size
-    keys, asked = np.empty(size), np.empty((3, size))
+    (starts, pieces), size = tables, eta.size
+    keys, waiting, count = np.empty(size), np.empty(size, np.uint32), 0
     for i in range(0, size, WIDTH):
-        count, cell = load(x, i), floor(load(eta, i)) - _LOWEST_ETA
-        fits = (count < _COUNTS) & (count == floor(count)) & (cell >= 0.0) & (cell < _CELLS)
-        store(
-            keys, i, where(fits, count * _CELLS + cell, where(cell > -math.inf, _ALONE, _UNCOUNTED))
-        )
-    tally, starts, used = np.zeros(_UNCOUNTED + 1, np.int32), np.zeros(_UNCOUNTED + 1), 0
-    for i in range(size):
-        key = np.uint32(keys[i])
-        tally[key] += 1
-        if tally[key] == _NODES and key < _ALONE:
-            starts[key] = 6 * used
-            for node in range(_NODES):
-                asked[0, used], asked[1, used] = x[i], np.floor(eta[i]) + 0.5 + _PLACES[node]
-                used += 1
-    nodes, tally[_ALONE], tally[_UNCOUNTED] = used, 0, _NODES
-    for i in range(size):
-        if tally[np.uint32(keys[i])] < _NODES:
-            asked[0, used], asked[1, used], asked[2, used] = x[i], eta[i], i
+        own, cell = load(x, i), floor(load(eta, i)) - _LOWEST_ETA
+        fits = (own < _COUNTS) & (own == floor(own)) & (cell >= 0.0) & (cell < _CELLS)
+        key = where(fits, own * _CELLS + cell, where(cell > -math.inf, _ALONE, _UNCOUNTED))
+        store(keys, i, key)
+        if any_of(gather(starts, key) <= 0.0):
+            for row in range(i, min(i + WIDTH, size)):
+                waiting[count] = row
+                count += starts[np.uint32(keys[row])] <= 0
+    asked, first, used = np.empty((3, count + _NODES * min(count, _ALONE))), int(starts[-1]), 0
+    for row in waiting[:count]:
+        key = np.uint32(keys[row])
+        if starts[key] <= 0 and key < _ALONE:
+            starts[key] -= uses
+            if starts[key] <= -_NODES:
+                starts[key] = first + 6 * used
+                for node in range(_NODES):
+                    asked[0, used] = x[row]
+                    asked[1, used] = np.floor(eta[row]) + 0.5 + _PLACES[node]
+                    used += 1
+    nodes, starts[-1] = used, first + 6 * used
+    for row in waiting[:count]:
+        if starts[np.uint32(keys[row])] <= 0:
+            asked[0, used], asked[1, used], asked[2, used] = x[row], eta[row], row
             used += 1
     answers = room_for_terms(used)
     call(likelihood, (asked[0, :used], asked[1, :used], var, answers))
-    table = _interpolate(answers, nodes // _NODES)
-    for i in range(0, size if nodes else 0, WIDTH):
-        start, at = gather(starts, load(keys, i)), load(eta, i)
-        _store_terms(out, i, polynomials(table, start, at - floor(at) - 0.5, 6, _NODES, 6))
+    _interpolate(answers, nodes // _NODES, pieces[first:])
+    for i in range(0, size if starts[-1] > _PIECE else 0, WIDTH):
+        start, at = at_least(gather(starts, load(keys, i)), 0.0), load(eta, i)
+        _store_terms(out, i, polynomials(pieces, start, at - floor(at) - 0.5, 6, _NODES, 6))
     for k in range(6):
         for i in range(nodes, used):
             out[k, np.uint32(asked[2, i])] = answers[k, i]

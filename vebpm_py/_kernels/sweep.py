@@ -1,7 +1,8 @@
 """One pass over a column's rows: the objective, with its gradient and Hessian in the prior.
 
-theta holds the levels of each effect, the coefficients of the numbers, the intercept and var. A
-design has a row for each effect, of positions in theta, and then one for each number.
+theta holds the levels of each category, the effects' standard deviations, the coefficients of the
+numbers, the intercept and var. A design has a row for each category, of positions in theta, and
+then one for each number.
 
 The result is an *expansion*, with a row for each entry of theta and a last one for the value:
 
@@ -10,7 +11,8 @@ The result is an *expansion*, with a row for each entry of theta and a last one 
     [j, k - P - 1]  the Hessian's entry (j, k) for k > j, where P is the length of theta
     [j, -1]         the gradient, and at [-1, -1] the value
 
-No two levels of the first effect meet in a row, so they have no columns. Expansions add.
+No two levels of the first category meet in a row, so without groups they have no columns.
+Expansions add.
 """
 
 import numpy as np
@@ -27,12 +29,19 @@ from vebpm_py._kernels.jit import (
     merged,
 )
 from vebpm_py._kernels.lanes import WIDTH, Lanes, gather, load, spread, store, total, where
-from vebpm_py._kernels.row_terms import room_for_terms
+from vebpm_py._kernels.row_terms import room_for_tables, room_for_terms
 from vebpm_py._kernels.spans import Swept, between, counted_from
 
 _BLOCK = 1 << 13  # Enough rows to share tables, and few enough to stay in the cache.
 _RUN = 8 * WIDTH
 _PLACES = (-1, -1), (-3, -1), (-2, -1), (-3, 0), (-3, -2), (-2, 0), (-3, 1)  # Of the plain sums.
+
+Compiled = tuple[int, int, Matrix, int, OutMatrix]
+"""A model, as a sweep reads it.
+
+It has the address of a row likelihood, that of `terms_by_count` or 0, and each number's centre and
+scale. The rest is for `groups.sweep`.
+"""
 
 
 @inlined
@@ -41,8 +50,8 @@ def _standardised(number: Vector, scaling: Matrix, k: int, at: int) -> Lanes:
 
 
 @merged
-def _predict(design: Strided, scaling: Matrix, theta: Vector, base: Vector, out: OutVector) -> None:
-    """Fill base + the linear predictor: the intercept, the effects and the numbers' terms."""
+def fill_eta(design: Strided, scaling: Matrix, theta: Vector, base: Vector, out: OutVector) -> None:
+    """Fill base + the linear predictor: the intercept, the categories and the numbers' terms."""
     numbers = scaling.shape[1]
     for i in range(0, out.size, WIDTH):
         store(out, i, load(base, i) + theta[-2])
@@ -74,11 +83,11 @@ def _term(terms: Matrix, k: int, i: int) -> Lanes:
 
 
 @merged
-def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
+def add_rows(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
     """Add the rows' weighted terms to the expansion, by the chain rule through eta."""
     x, _, weight, design = rows
     numbers = scaling.shape[1]
-    effects, row, column = len(design) - numbers, len(out) - numbers - 3, out.shape[1] - numbers - 3
+    categories, row, column = len(design) - numbers, len(out) - numbers - 3, out.shape[1] - numbers - 3
     sums, weighted, z = np.zeros((7, WIDTH)), np.empty((8, _RUN)), np.empty((numbers, _RUN))
     for begin in range(0, x.size, _RUN):
         size = min(_RUN, x.size - begin)
@@ -90,7 +99,7 @@ def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatri
                 if len(design):
                     store(weighted, k * _RUN + i, term)
         for j in range(numbers):
-            number, by_intercept = design[effects + j], spread(0)
+            number, by_intercept = design[categories + j], spread(0)
             for i in range(0, size, WIDTH):
                 value = _standardised(number, scaling, j, begin + i)
                 second = value * load(weighted, 3 * _RUN + i)
@@ -102,8 +111,8 @@ def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatri
             out[row + j, -3] += total(by_intercept)
             for k in range(j + 1):
                 out[row + k, column + j if k < j else 0] += _dot(weighted, z, (7, k), size)
-        for effect in range(effects):
-            levels = design[effect, begin : begin + size]
+        for category in range(categories):
+            levels = design[category, begin : begin + size]
             for i in range(size):
                 level = np.uint32(levels[i])
                 out[level, 0] += weighted[3, i]
@@ -113,7 +122,7 @@ def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatri
             for k in range(column, column + numbers):
                 for i in range(size):
                     out[np.uint32(levels[i]), np.uint32(k)] += weighted[3, i] * z[k - column, i]
-            for other in range(effect + 1, effects):
+            for other in range(category + 1, categories):
                 for i in range(size):
                     out[np.uint32(levels[i]), int(design[other, begin + i]) - len(out)] += weighted[
                         3, i
@@ -125,34 +134,30 @@ def _add(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatri
 
 
 @kernel
-def sweep(rows: Swept, model: tuple[int, int, Matrix], theta: Vector, out: OutMatrix) -> None:
-    """Add the rows' expansion at theta to `out`.
-
-    The model is the address of a row likelihood, that of `terms_by_count` or 0, and each number's
-    centre and scale.
-    """
-    likelihood, by_count, scaling = model
-    size = rows[0].size
+def sweep(rows: Swept, model: Compiled, theta: Vector, out: OutMatrix) -> None:
+    """Add the rows' expansion at theta to `out`."""
+    (likelihood, by_count, scaling, _, _), size = model, rows[0].size
+    tables = room_for_tables() if by_count else (np.empty(0), np.empty(0))
     for begin in range(0, size, _BLOCK):
         block = between(rows, begin, min(begin + _BLOCK, size))
         x, log_s, _, design = block
         eta, terms = np.empty(x.size), room_for_terms(x.size)
-        _predict(design, scaling, theta, log_s, eta)
+        fill_eta(design, scaling, theta, log_s, eta)
         if by_count:
-            call(by_count, (likelihood, x, eta, theta[-1], terms))
+            call(by_count, (likelihood, x, eta, theta[-1], tables, 1.0, terms))
         else:
             call(likelihood, (x, eta, theta[-1], terms))
-        _add(block, scaling, eta, terms, out)
+        add_rows(block, scaling, eta, terms, out)
 
 
 @kernel
 def add_terms(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutMatrix) -> None:
     """Do what `sweep` does, with terms that were computed elsewhere."""
-    _add(rows, scaling, eta, terms, out)
+    add_rows(rows, scaling, eta, terms, out)
 
 
 @kernel
 def predict(design: Strided, scaling: Matrix, thetas: Matrix, out: OutMatrix) -> None:
     """Fill the linear predictor at each theta."""
     for k in range(len(thetas)):
-        _predict(design, scaling, thetas[k], np.zeros(1), out[k])
+        fill_eta(design, scaling, thetas[k], np.zeros(1), out[k])

@@ -45,12 +45,12 @@ def _rare(seen: OutVector, kind: Lanes, counted: Mask, few: int) -> Mask:
 
 
 @kernel
-def thin(columns: Columns, effects: int, strides: Vector, factor: OutVector) -> None:
+def thin(columns: Columns, categories: int, strides: Vector, factor: OutVector) -> None:
     """Fill what each row's weight is multiplied by: 0, 1 or its column's stride."""
     for column in range(strides.size):
         x, log_s, weight, design = rows_of(columns, column)
         out, stride = factor[columns[0][column] : columns[0][column + 1]], strides[column]
-        seen = np.zeros((2 + effects, _KINDS + 1 + WIDTH))
+        seen = np.zeros((2 + categories, _KINDS + 1 + WIDTH))
         sizes, weights = seen[0], seen[1]
         for i in range(0, x.size, WIDTH):
             count, counted = load(x, i), counted_from(x, log_s, weight, i)
@@ -59,7 +59,7 @@ def thin(columns: Columns, effects: int, strides: Vector, factor: OutVector) -> 
             if weight.size > 1:
                 size = exponent(abs(load(weight, i)))
                 kept = kept | _rare(weights, size, counted, _FEW_OF_A_SIZE)
-            for k in range(effects):
+            for k in range(categories):
                 level = 2.0 * load(design[k], i) + where(count > 0.0, 1.0, 0.0)
                 kept = kept | _rare(seen[2 + k], level, counted, _FEW_OF_A_LEVEL)
             if not len(design):

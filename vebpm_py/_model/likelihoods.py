@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers, floats, part
+from vebpm_py._kernels.groups.exact import exact_groups
+from vebpm_py._kernels.groups.variational import variational_groups
 from vebpm_py._kernels.lanes import WIDTH
 from vebpm_py._kernels.row_terms import exact_terms, exact_terms_apart, variational_terms
 from vebpm_py._kernels.tail_mass import count_tail
@@ -27,6 +29,7 @@ class Likelihood:
     method: str
     objective: str
     kernel: Callable[[Floats, Floats, float, Floats], None]
+    of_groups: Callable[..., None]
 
     def terms(self, x: Floats, eta: Floats, var: Numbers) -> Floats:
         """Return the six terms of each row. The exact ones may have a variance for each."""
@@ -38,8 +41,8 @@ class Likelihood:
         return out[:, : eta.size]
 
 
-EXACT = Likelihood("exact", "loglik", exact_terms)
-VARIATIONAL = Likelihood("variational", "elbo", variational_terms)
+EXACT = Likelihood("exact", "loglik", exact_terms, exact_groups)
+VARIATIONAL = Likelihood("variational", "elbo", variational_terms, variational_groups)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -1,4 +1,4 @@
-"""The model as a value: x ~ Poisson(s exp(mu)), mu ~ N(mean + effects + numbers . coef, var)."""
+"""The model as a value: x ~ Poisson(s exp(mu)), mu ~ N(mean + z . coef + effects, var)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,13 +17,18 @@ from vebpm_py._model.likelihoods import Likelihood
 _NO_SCALING = np.empty((2, 0))
 
 
+def variance_name(effect: Any) -> str:
+    """Return what an effect's variance is called among a model's `names`."""
+    return f"var[{effect}]"
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """What every column is fitted to.
 
     Users see *estimates*, in the order of `names`. The solver moves *theta*, in which numbers are
-    centred and scaled, and each level of an effect has a value of its own. Both have a row for
-    each column.
+    centred and scaled, each level of a category has a value of its own, and an effect has a
+    standard deviation. Both have a row for each column.
     """
 
     likelihood: Likelihood
@@ -31,36 +36,52 @@ class Model:
     ranges: Ranges | None = None
     """The rows whose likelihood is that of a range of counts."""
     held: Mapping[str, Floats] = field(default_factory=dict)
-    """The values of `mean` or `var`, if they are not estimated: one, or one for each column."""
+    """The values of `mean` or a variance, if it is not estimated: one, or one for each column."""
 
     @property
-    def effects(self) -> dict[Any, range]:
-        """Where each effect's levels are in theta. A category is an effect that has no prior."""
-        return self.design.coding.effects
+    def categories(self) -> dict[Any, range]:
+        """Where each category's levels are in theta."""
+        return self.design.coding.categories
 
     @property
     def widest(self) -> int:
-        """How many places the first effect has in theta. No two of them meet in a row."""
-        return len(next(iter(self.effects.values()), ()))
+        """How many of theta's first places never meet in a row. Groups join them all."""
+        return 0 if self.sds else len(next(iter(self.categories.values()), ()))
+
+    @property
+    def sds(self) -> range:
+        """Where the effects' standard deviations are in theta."""
+        return self.design.coding.sds
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        return tuple(self.design.coding.coefficients)
+
+    @cached_property
+    def variances(self) -> dict[str, int]:
+        """Where each effect's variance, and then `var`, is in theta."""
+        names = map(variance_name, self.design.coding.effects)
+        return {**dict(zip(names, self.sds, strict=True)), "var": self.size - 1}
 
     @property
     def names(self) -> tuple[str, ...]:
-        return "mean", *self.design.coding.coefficients, "var"
+        return "mean", *self.coef_names, *self.variances
 
     @cached_property
     def size(self) -> int:
         """The length of theta."""
-        return sum(map(len, self.effects.values())) + len(self.design.coding.numbers) + 2
+        return self.sds.stop + len(self.design.coding.numbers) + 2
 
     @cached_property
     def places(self) -> Integers:
         """Where each of the `names` is in theta."""
-        return np.array([self.size - 2, *self.design.coding.coefficients.values(), self.size - 1])
+        coefficients = self.design.coding.coefficients.values()
+        return np.array([self.size - 2, *coefficients, *self.variances.values()])
 
     @property
     def numbers(self) -> slice:
         """Where the numbers' coefficients are in theta."""
-        return slice(self.size - 2 - len(self.design.coding.numbers), self.size - 2)
+        return slice(self.sds.stop, self.size - 2)
 
     @property
     def var_limit(self) -> float:
@@ -101,9 +122,10 @@ class Model:
         theta = np.zeros((columns.stop - columns.start, self.size))
         free = np.ones(theta.shape, bool)
         for name, values in self.held.items():
-            j = -2 if name == "mean" else -1
+            j = self.variances.get(name, -2)
+            values = np.sqrt(values) if j in self.sds else values
             theta[:, j], free[:, j] = values[columns] if values.ndim else values, False
-        for places in self.effects.values():
+        for places in self.categories.values():
             free[:, [places[0], places[-1]]] = False
         return theta, free
 
@@ -113,9 +135,10 @@ class Model:
         if not self.design:
             return theta
         found = (theta * self.units)[:, self.places]
+        found[:, -len(self.variances) : -1] **= 2
         levels = self.numbers.start
         found[:, 0] = np.einsum("cj,j->c", theta[:, levels:], self.mean_contrast[levels:])
-        for places in self.effects.values():
+        for places in self.categories.values():
             found[:, 0] += theta[:, places[0]]
             own = (self.places > places[0]) & (self.places <= places[-1])
             found[:, own] -= np.where(found[:, own] == -np.inf, 0, theta[:, places[:1]])
@@ -126,13 +149,14 @@ class Model:
         """Undo `estimates`, for those that are finite."""
         theta = np.zeros((len(estimates), self.size))
         theta[:, self.places] = estimates
+        theta[:, self.sds] **= 0.5
         theta /= self.units
         theta[:, -2] -= np.nan_to_num(theta[:, :-2], posinf=0, neginf=0) @ self.mean_contrast[:-2]
         return theta
 
     def loads(self, rows: Any, new: Design | None = None) -> Floats:
         """Return how far each of some rows' prior means moves with each entry of theta."""
-        values, count = (new or self.design).values[:, rows], len(self.effects)
+        values, count = (new or self.design).values[:, rows], len(self.categories)
         loads = np.zeros((values.shape[1], self.size))
         np.put_along_axis(loads, values[:count].T.astype(np.intp), 1, axis=1)
         loads[:, self.numbers] = (values[count:].T - self.scaling[0]) * self.scaling[1]
@@ -143,13 +167,13 @@ class Model:
         """Return the loads on theta of a weighted sum of `mean` and the coefficients."""
         loads, places = np.zeros(self.size), self.design.coding.coefficients
         for name, weight in weights.items():
-            if name not in self.names[:-1]:
-                raise ValueError(f"there is no coefficient {name!r}; the fit has {self.names[:-1]}")
+            if name not in (known := ("mean", *places)):
+                raise ValueError(f"there is no coefficient {name!r}; the fit has {known}")
             at = places.get(name)
             loads += weight * (
                 self.mean_contrast if at is None else self.units * np.eye(1, self.size, at)[0]
             )
-            for levels in self.effects.values():
+            for levels in self.categories.values():
                 loads[levels[0]] += weight if at is None else -weight * (at in levels)
         return loads
 
@@ -161,7 +185,7 @@ class Model:
         if not self.design:
             return theta[None, :, -2]
         theta, values = theta.copy(), (new or self.design).values[:, rows]
-        for places in self.effects.values():
+        for places in self.categories.values():
             levels = theta[:, places.start : places.stop]
             shares = self.design.level_counts[places] * np.isfinite(levels)
             total = (shares * np.nan_to_num(levels, neginf=0)).sum(axis=1, keepdims=True)

@@ -75,7 +75,7 @@ class Fit(Printable):
         ending = BY_CODE[codes], solution.converged, n_iter, solution.trace[:, : n_iter.max() + 1]
         mean, var, *fields = (
             _shaped(solver.data.shape, values)
-            for values in (found[:, 0], found[:, -1], found[:, 1:-1], *ending)
+            for values in (found[:, 0], found[:, -1], found[:, 1 : 1 + len(model.coef_names)], *ending)
         )
         return cls(Prior(mean, var), *fields, _model=model, _solver=solver, _solution=solution)
 
@@ -109,7 +109,7 @@ class Fit(Printable):
     @property
     def coef_names(self) -> tuple[str, ...]:
         """The names of the covariates; a category gives ``name[level]`` for each later level."""
-        return self._model.names[1:-1]
+        return self._model.coef_names
 
     @property
     def column_names(self) -> list[Any]:

@@ -59,7 +59,7 @@ class Nodes:
         """
         model, free = self.model, self.free[:, None] & (self.weight > 0)[..., None]
         expansions = self.expansion.reshape(-1, *self.expansion.shape[2:])
-        axes = (0, model.numbers.start) if model.effects else (model.size - 2, model.size - 1)
+        axes = (0, model.numbers.start) if model.categories else (model.size - 2, model.size - 1)
         out = np.empty((5, len(expansions), len(loads)))
         spreads(expansions, free.reshape(-1, model.size), axes, loads, out)
         variance, *rest = out.reshape(5, *modes.shape)
@@ -162,7 +162,7 @@ class Averaging:
             np.sqrt(np.nan_to_num(self.solution.variances)),
         )
         reach = errors[:, model.numbers.start : -2].sum(axis=1) * self.extent
-        reach += sum(errors[:, places].max(axis=1) for places in model.effects.values())
+        reach += sum(errors[:, places].max(axis=1) for places in model.categories.values())
         of_var = (
             0
             if "var" in model.held

@@ -11,12 +11,15 @@ import numpy as np
 from vebpm_py._common.arrays import Floats
 from vebpm_py._common.workers import Workers, chunks
 from vebpm_py._data.counts import ALL, Counts, as_rows
+from vebpm_py._data.design import Design
 from vebpm_py._data.gate import Data
+from vebpm_py._data.group_order import sample_groups, whole_groups
+from vebpm_py._kernels.groups.sweep import sweep_groups
 from vebpm_py._data.rows import Rows, concatenate
 from vebpm_py._data.summary import STRIDE
 from vebpm_py._kernels.jit import address
 from vebpm_py._kernels.row_terms import terms_by_count
-from vebpm_py._kernels.sweep import add_terms, sweep
+from vebpm_py._kernels.sweep import Compiled, add_terms, sweep
 from vebpm_py._model.likelihoods import range_terms
 from vebpm_py._model.model import Model
 from vebpm_py._solve.peaks import Setup
@@ -26,6 +29,8 @@ T = TypeVar("T")
 _TASK = 1 << 15
 """So many rows are swept by one thread, and several shorter columns share a batch."""
 _MOST_COLUMNS, _LEAST_SAMPLE = 256, 1024
+_ROUNDING, _GROUP_ROUNDING = 1e-10, 3e-8
+_NO_LEVELS = np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class Batch:
     rows: Rows
     workers: Workers
     source: Counts | None = None
+    uncompressed: Rows | None = None
+    """Grouped rows as they were before compression, whose weights of either sign spoil a sample."""
 
     def samples(self, model: Model) -> list["Batch"]:
         """Return ever larger samples of the rows, none where they are few."""
@@ -45,13 +52,23 @@ class Batch:
         rows = self.rows
         if len(rows) < 2 * _LEAST_SAMPLE or (model.ranges and model.ranges.zero_truncated):
             return []
+        rows = self.uncompressed or rows
         strides = np.clip(rows.uncompressed() / _LEAST_SAMPLE, 1, STRIDE)
         if strides.max() < 2:
             return []
+        if model.sds:
+            return self._ending_in(model, sample_groups(rows, len(model.categories), strides))
         pieces = [rows] if strides.size > 1 else [rows[k] for k in chunks(len(rows), 8 * _TASK)]
-        thinned = self.workers.map(lambda own: own.thinned(strides, len(model.effects)), pieces)
-        sample = replace(self, rows=thinned[0] if len(pieces) == 1 else concatenate(thinned))
-        return [*sample.samples(model), sample] if 0 < len(sample.rows) < 0.7 * len(rows) else []
+        thinned = self.workers.map(lambda own: own.thinned(strides, len(model.categories)), pieces)
+        return self._ending_in(model, thinned[0] if len(pieces) == 1 else concatenate(thinned))
+
+    def _ending_in(self, model: Model, rows: Rows) -> list["Batch"]:
+        sample = replace(self, rows=rows, uncompressed=None)
+        return [*sample.samples(model), sample] if 0 < len(rows) < 0.7 * len(self.rows) else []
+
+    def _tasks(self, model: Model) -> list[slice]:
+        """Split one column's rows among the threads."""
+        return whole_groups(self.rows, _TASK) if model.sds else chunks(len(self.rows), _TASK)
 
     def run(self, model: Model, kernel: Callable[..., None], *arguments: Any) -> None:
         """Call a kernel whose first argument is the `Setup` of these columns under the model."""
@@ -61,10 +78,12 @@ class Batch:
             expansion[:] = self.expansion(model, theta)
 
         alone = self.columns.stop - self.columns.start == 1
-        in_python = self.source is not None or model.ranges or (alone and len(self.rows) > _TASK)
+        in_python = self.source is not None or model.ranges or (alone and len(self._tasks(model)) > 1)
         objective = (
-            address(sweep),
+            address(_sweep(model)),
             _compiled(model),
+            (model.sds.start, model.sds.stop),
+            _GROUP_ROUNDING if model.sds else _ROUNDING,
             id(expand) * bool(in_python),
             theta,
             expansion,
@@ -77,12 +96,13 @@ class Batch:
         """Return the expansion of each column at its theta."""
         if len(thetas) == 1:
             return self.expansion(model, thetas[0])[None]
-        ends = pairwise(self.rows.bounds)
-        return np.array(
-            [
-                swept(model, theta, self.rows[np.arange(*own)])
-                for theta, own in zip(thetas, ends, strict=True)
-            ]
+        return np.array([swept(model, own, self.rows.column(k)) for k, own in enumerate(thetas)])
+
+    def describe_levels(self, model: Model, theta: Floats, column: int, out: Floats) -> None:
+        """Fill a row for each level that a column has rows of; see `_kernels.groups.sums`."""
+        rows = self.rows.column(column)
+        self.workers.map(
+            lambda k: swept(model, theta, rows[k], levels=out), whole_groups(rows, _TASK)
         )
 
     def expansion(self, model: Model, theta: Floats) -> Floats:
@@ -91,8 +111,7 @@ class Batch:
             task = partial(swept, replace(model, ranges=None), theta)
             parts = replace(self.source, workers=self.workers).reduce(task, _add)
         else:
-            pieces = chunks(len(self.rows), _TASK)
-            parts = self.workers.map(lambda k: swept(model, theta, self.rows[k]), pieces)
+            parts = self.workers.map(lambda k: swept(model, theta, self.rows[k]), self._tasks(model))
         ranges = [
             (rows[piece], upper[piece])
             for rows, upper in (model.ranges.parts if model.ranges else [])
@@ -105,7 +124,7 @@ class Batch:
 def over_batches(data: Data, job: Callable[[Batch], T]) -> list[T]:
     """Return the job's results for batches that cover the columns in order."""
     if data.design:
-        parts = data.counts.map_columns(partial(_over_dense, data.design.values, job))
+        parts = data.counts.map_columns(partial(_over_dense, data.design, job))
         return [result for results in parts for result in results]
     spans: list[tuple[slice, Rows, bool]] = []
     for summary in data.summaries:
@@ -125,14 +144,19 @@ def over_batches(data: Data, job: Callable[[Batch], T]) -> list[T]:
     return counts.workers.map(run, spans)
 
 
-def _over_dense(design: Floats, job: Callable[[Batch], T], span: slice, counts: Counts) -> list[T]:
+def _over_dense(design: Design, job: Callable[[Batch], T], span: slice, counts: Counts) -> list[T]:
     height, width = counts.x.shape
     pieces = chunks(width, min(max(1, _TASK // height), _MOST_COLUMNS))
+    order = design.by_group if design.groups else None
 
     def run(piece: slice) -> T:
-        rows = replace(as_rows(counts.select(ALL, piece).block()), design=design)
+        rows = replace(as_rows(counts.select(ALL, piece).block()), design=design.values)
         columns = slice(span.start + piece.start, span.start + piece.stop)
-        return job(Batch(columns, rows, counts.workers.within(len(pieces))))
+        workers = counts.workers.within(len(pieces))
+        if order is None:
+            return job(Batch(columns, rows, workers))
+        rows = order.sorted(rows)
+        return job(Batch(columns, order.compressed(rows), workers, uncompressed=rows))
 
     return counts.workers.map(run, pieces)
 
@@ -150,14 +174,27 @@ def hessian(expansion: Floats) -> Floats:
     return upper + upper.swapaxes(-1, -2) + np.eye(size) * expansion[..., :-1, :1]  # type: ignore[no-any-return]
 
 
-def _compiled(model: Model) -> tuple[int, int, Floats]:
-    shares_tables = model.design.values.shape[1] > 64  # Rows with no design are compressed instead.
+def _sweep(model: Model) -> Callable[..., None]:
+    return sweep_groups if model.sds else sweep
+
+
+def _compiled(model: Model, levels: Floats = _NO_LEVELS) -> Compiled:
+    # Rows with no design are compressed instead.
+    shares_tables = model.sds or model.design.values.shape[1] > 64
     by_count = address(terms_by_count) if shares_tables else 0
-    return address(model.likelihood.kernel), by_count, model.scaling
+    method = address(model.likelihood.of_groups) if model.sds else 0
+    return address(model.likelihood.kernel), by_count, model.scaling, method, levels
 
 
-def swept(model: Model, theta: Floats, rows: Rows, _: int = 0) -> Floats:
+def swept(model: Model, theta: Floats, rows: Rows, _: int = 0, levels: Floats = _NO_LEVELS) -> Floats:
     """Return the expansion of plain counts in one column, on this thread."""
+    out = blank_expansion(model)
+    _sweep(model)(rows.swept, _compiled(model, levels), theta, out)
+    return out
+
+
+def swept_apart(model: Model, theta: Floats, rows: Rows) -> Floats:
+    """Do what `swept` does as if no effect varied, for rows in any order."""
     out = blank_expansion(model)
     sweep(rows.swept, _compiled(model), theta, out)
     return out

@@ -1,13 +1,14 @@
-"""Refusing covariates that no counts could tell apart."""
+"""Refusing covariates and variances that no counts could tell apart."""
 
 from itertools import compress
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, floats
+from vebpm_py._common.arrays import Booleans, Floats, Numbers, floats
+from vebpm_py._data.checks import as_numbers
 from vebpm_py._data.rows import Rows
-from vebpm_py._model.model import Model
-from vebpm_py._solve.batches import hessian, swept
+from vebpm_py._model.model import Model, variance_name
+from vebpm_py._solve.batches import hessian, swept_apart
 
 _SAMPLE = 4096
 _RANK_TOLERANCE = 1e-12  # Newton's equations must keep some digits.
@@ -16,7 +17,7 @@ _RANK_TOLERANCE = 1e-12  # Newton's equations must keep some digits.
 def refuse_collinear(model: Model) -> None:
     """Raise if some combination of the coefficients moves no row that takes part."""
     values, free = model.design.values, model.blank(slice(0, 1))[1][0]
-    free[-1] = False
+    free[list(model.variances.values())] = False
     # A sample nearly always shows that there is none.
     for stride in sorted({max(1, values.shape[1] // _SAMPLE), 1}, reverse=True):
         involved = _null_space(gram(model, stride), free, model.widest)
@@ -30,6 +31,25 @@ def refuse_collinear(model: Model) -> None:
     )
 
 
+def refuse_confounded(model: Model, weights: Numbers) -> None:
+    """Raise if the groups' variance is estimated, and is the same thing as another parameter."""
+    groups, counted = model.design.groups, model.design.counted
+    assert groups is not None
+    if (name := variance_name(groups.name)) in model.held:
+        return
+    sizes = np.bincount(groups.codes if counted.all() else groups.codes[counted])
+    if np.count_nonzero(sizes) == 1:
+        raise ValueError(
+            f"effects[{groups.name!r}] has one level, so its variance cannot be told apart from "
+            "the mean; drop it, or hold its var"
+        )
+    if sizes.max() == 1 and "var" not in model.held and not (as_numbers("weights", weights) > 1).any():
+        raise ValueError(
+            f"effects[{groups.name!r}] has a level for every row, so the variances {name} and var "
+            "cannot be told apart; drop it, since var is that effect already, or hold var=0"
+        )
+
+
 def gram(model: Model, stride: int = 1) -> Floats:
     """Return the design's Gram matrix, which is minus the Hessian at a rate of 1 and var = 0."""
     weight, values = (
@@ -37,7 +57,7 @@ def gram(model: Model, stride: int = 1) -> Floats:
         floats(model.design.values[:, ::stride]),
     )
     rows = Rows(np.zeros(weight.size), np.zeros(1), weight, values)
-    return -hessian(swept(model, np.zeros(model.size), rows))
+    return -hessian(swept_apart(model, np.zeros(model.size), rows))
 
 
 def _null_space(products: Floats, free: Booleans, levels: int) -> Booleans | None:

@@ -12,7 +12,7 @@ covers only that share of the way. On sparse counts it takes thousands, and neve
 
 Here the prior takes Newton's step instead. The gradient is the same, and so is the optimum, but
 the curvature allows for q moving with the prior, and about five steps are enough. The exact fit
-is the same loop with the exact posterior in the place of q.
+is the same loop with the exact posterior in the place of q. With groups, q also covers each level.
 """
 
 import math
@@ -24,12 +24,12 @@ from vebpm_py._common.arrays import Booleans
 from vebpm_py._kernels.calls import call, call_python
 from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, helper, merged
 from vebpm_py._kernels.spans import Swept
-from vebpm_py._solve.newton import Rules, copy, newton_step
+from vebpm_py._kernels.sweep import Compiled
+from vebpm_py._solve.newton import Rules, copy, newton_step, steer_sd
 
 CONVERGED, BOUNDARY, NO_COUNTS, UNBOUNDED, MAX_ITER = range(5)
 
 _RADIUS = 4.0  # The longest first step, in log rate. It grows with each step that succeeds.
-_ROUNDING = 1e-10  # Objectives this close, relatively, may differ by rounding alone.
 _STALL = 1e-6  # Newton's steps shrink fast once they are this small, unless they are rounding.
 _STUCK = 1e-3  # A step this large that no shortening makes good is a failure, and not rounding.
 
@@ -39,7 +39,11 @@ class Objective(NamedTuple):
 
     rows: Swept
     sweep: int
-    model: tuple[int, int, Matrix]
+    model: Compiled
+    sds: tuple[int, int]
+    """Where the effects' standard deviations are in theta."""
+    rounding: float
+    """Objectives this close, relatively, may differ by rounding or quadrature alone."""
     python: int
     """If not 0, a function that sweeps on threads or a cluster, from `theta` to `expansion`."""
     theta: OutVector
@@ -82,11 +86,13 @@ def ascend(
         value = update_q(objective, trial)
 
         # 2. Update the prior: by Newton's step, or by less of the last one if that overshot.
-        if n_iter < 0 or value >= trace[n_iter] - _ROUNDING * abs(trace[n_iter]):
+        if n_iter < 0 or value >= trace[n_iter] - objective.rounding * abs(trace[n_iter]):
             n_iter, radius, last_size = n_iter + 1, max(_RADIUS, 2 * fraction * length), size
             trace[n_iter] = value
             copy(trial, theta)
             copy(work, expansion)
+            for j in range(*objective.sds):
+                steer_sd(work, j, theta[j])
             size, length, flat = newton_step(work, theta, free, rules, step)
             if n_iter == rules.max_iter or not size + abs(value) < math.inf:
                 return MAX_ITER, n_iter
@@ -98,6 +104,8 @@ def ascend(
             fraction *= 0.25
         for k in range(theta.size):
             trial[k] = theta[k] + fraction * step[k]
+        for j in range(*objective.sds):
+            trial[j] = abs(trial[j])
 
         # 3. Stop. A step this small is taken on trust: it leaves an error of order tol^2.
         if size <= rules.tol:

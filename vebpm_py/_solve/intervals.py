@@ -103,6 +103,8 @@ def profile_columns(
             side, own_room = 2.0 * end - 1, max(room, 100 * reach)
             if j == theta.size - 1:
                 own_room = rules.var_limit - estimate if end else estimate
+            elif objective.sds[0] <= j < objective.sds[1] and not end:
+                own_room = estimate
             near = side * estimate if math.isinf(estimate) else 0.0
             distance = math.inf
             if own_room > 0 and near < math.inf:

@@ -112,6 +112,19 @@ def newton_step(
     return max(length / finest, abs(var_step) / scale), length, flat
 
 
+@inlined
+def steer_sd(work: OutMatrix, j: int, sd: float) -> None:
+    """Mend the expansion in an effect's sd, in which the objective is even and not concave.
+
+    The sd takes Newton's step with the coefficients, and so reaches a maximum at 0.
+    """
+    slope, curvature = work[j, -1], work[j, 0]
+    if slope < 0 and curvature * sd > 0.5 * slope:  # Far too large: go two thirds of the way to 0.
+        work[j, 0] = 1.5 * slope / max(sd, 1e-300)
+    elif curvature > 0:  # The slope vanishes at 0, even where that is a minimum.
+        work[j, -1] = max(slope, math.sqrt(curvature))
+
+
 @helper
 def move_var(work: OutMatrix, theta: OutVector, free: Booleans, target: float) -> None:
     """Set var, and move the coefficients from their optimum as an eliminated expansion expects."""

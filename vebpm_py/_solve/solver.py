@@ -21,6 +21,8 @@ from vebpm_py._solve.starts import start_columns
 _SAMPLE_TOL, _SAMPLE_STEPS = 0.05, 60  # A sample's own error is larger than this leaves.
 _SAMPLING_NATS = 30  # For each row that a sampled one stands for: over 5 standard errors.
 _RIVAL_NATS = 10.0  # A peak this far down is outside any interval.
+_FIRST_SD, _GROUP_TOL = 0.5, 1e-4
+_NO_SD = 1e-3  # An sd within so many standard errors of 0 gains under 1e-6 nats, and is 0.
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class Effort:
     def steps(self) -> int:
         return min(self.max_iter, 1000)  # Newton's method never needs more; traces are stored.
 
-    def tolerance(self, batch: Batch) -> float:
+    def tolerance(self, model: Model, batch: Batch) -> float:
         """The last step leaves an error of its square, so a costly sweep is worth saving."""
         rows = len(batch.rows) / (batch.columns.stop - batch.columns.start)
-        return max(float(self.tol or min(max(1e-10 * rows, 1e-7), 1e-5)), 1e-13)
+        default = min(max(1e-10 * rows, 1e-7), 1e-5) if not model.sds else _GROUP_TOL
+        return max(float(self.tol or default), 1e-13)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +111,8 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
     searched again, in the end on all rows.
     """
     samples = batch.samples(model)
-    first = _started(model, (samples or [batch])[0])
+    # A sample of whole groups may miss a level of a category.
+    first = _started(model, batch if model.sds or not samples else samples[0])
     theta, scales, status = first.theta, first.scales, first.status
     given = np.full(theta.shape, np.nan)
     for sample in samples:
@@ -124,8 +128,12 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
         given = start[batch.columns]
         given = np.where(first.free & np.isfinite(given), given, theta)
     found = _blank(theta, first.free, scales, status, effort.steps)
-    limits = model.var_limit, effort.tolerance(batch), _RIVAL_NATS
+    limits = model.var_limit, effort.tolerance(model, batch), _RIVAL_NATS
     batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+    for j in model.sds:
+        # Newton's method only approaches a maximum at sd = 0.
+        none = found.free[:, j] & (theta[:, j] ** 2 < _NO_SD**2 * found.variances[:, j])
+        theta[none, j], status[none] = 0, BOUNDARY
     return replace(found, trace=found.trace[:, : found.n_iter.max() + 1].copy())
 
 
@@ -133,6 +141,8 @@ def _started(model: Model, batch: Batch) -> Solution:
     theta, free = model.blank(batch.columns)
     found = _blank(theta, free, np.empty((len(theta), 4)), np.empty(len(theta), np.int64), 0)
     rows, stand_in = batch.rows, (0, 0.0)
+    if model.sds:
+        rows = replace(rows, design=rows.design[1:])
     if model.ranges:
         rows = concatenate(
             [rows, *(own for own, _ in model.ranges.parts[model.ranges.zero_truncated :])]
@@ -145,8 +155,10 @@ def _started(model: Model, batch: Batch) -> Solution:
             k - low.size - 2,
             float(2 / (low[k] + high[k])) if low[k] * high[k] > 0.5 else 0.0,
         )
-    effects = np.array([0, *(places.stop for places in model.effects.values())])
-    start_columns(rows.columns, effects, stand_in, (theta, free, found.scales, found.status))
+    categories = np.array([0, *(places.stop for places in model.categories.values())])
+    start_columns(rows.columns, categories, stand_in, (theta, free, found.scales, found.status))
+    for j in model.sds:
+        theta[:, j] += _FIRST_SD * (free[:, j] & (found.status != NO_COUNTS))
     return found
 
 
@@ -183,7 +195,7 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
     estimates = np.where(best.converged[:, None], model.estimates(best.theta), np.nan)
     ends = np.full((len(model.names), len(estimates), 2), np.nan)
     for k, j in enumerate(model.places.tolist()):
-        name = "mean" if k == 0 else "var" if j == model.size - 1 else None
+        name = model.names[k] if k == 0 or j in model.variances.values() else None
         if name in model.held:
             continue
         own = model.holding(mean=0) if name == "mean" else model
@@ -191,7 +203,7 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
         if name == "mean":
             numbers = slice(model.numbers.start, -1)
             theta[:, -2] = best.theta[:, numbers] @ model.mean_contrast[numbers]
-        for places in model.effects.values():
+        for places in model.categories.values():
             if name == "mean" or j in places:
                 # The parameter is relative to the first level, so that needs a rate above 0.
                 free[:, places] = np.isfinite(theta[:, places])
@@ -200,10 +212,12 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
         # With no standard error, as at var = 0, the resolution still gives a scale.
         reach = z * np.sqrt(best.variances[:, -1 if name == "mean" else j])
         reach = np.where(reach > 0, reach, best.scales[:, 0] if name == "var" else 1.0)
-        limits = model.var_limit, effort.tolerance(batch), effort.steps
+        limits = model.var_limit, effort.tolerance(model, batch), effort.steps
         room = MAX_MEAN * float(model.design.outlying.max(initial=1) if name is None else 1)
-        found, guesses = (theta, free, best.scales, best.value), (floats(estimates[:, k]), reach)
+        centres = floats(estimates[:, k] ** 0.5 if j in model.sds else estimates[:, k])
+        found, guesses = (theta, free, best.scales, best.value), (centres, reach)
         batch.run(own, profile_columns, limits, (j, z, room), found, guesses, ends[k])
         ends[k] *= own.units[j]
-    ends[-1] = np.maximum(ends[-1], 0)
+    ends[-len(model.variances) :] = ends[-len(model.variances) :].clip(0)
+    ends[-len(model.variances) : -1] **= 2
     return ends.transpose(1, 0, 2)

@@ -15,13 +15,13 @@ _FLAT = 1e-12  # Of the number of counts above 0, which is about their informati
 @kernel
 def start_columns(
     columns: Columns,
-    effects: Indices,
+    categories: Indices,
     stand_in: tuple[int, float],
     solution: tuple[OutMatrix, OutFlags, OutMatrix, OutIndices],
 ) -> None:
     """Fill each column's theta where it is free, and its scales and status; see `Solution`.
 
-    `effects` bounds each one's levels in theta. A level with only zeros is held at -inf, one with
+    `categories` bounds each one's levels in theta. A level with only zeros is held at -inf, one with
     no rows at NaN, and the first of the others at 0. Where the mean is held, the parameter
     `stand_in` makes up the pooled rate instead, at so much per unit.
     """
@@ -38,7 +38,7 @@ def start_columns(
             if own_weight and own_log_s > -math.inf:
                 top, seen = max(top, x[i]), seen + own_weight * (x[i] > 0)
                 size = own_weight * math.exp(max(own_log_s - shift, -600.0))
-                for k in range(effects.size):
+                for k in range(categories.size):
                     j = int(design[k - 1, i]) if k else -2
                     counts[j] += own_weight * x[i]
                     exposure[j] += size
@@ -51,9 +51,9 @@ def start_columns(
             theta[stand_in[0]] += (pooled - shift - theta[-2]) * stand_in[1]
         empty = theta[-2] == -math.inf or not exposure[-2]
         status[column] = NO_COUNTS if empty else CONVERGED
-        for k in range(0 if empty else effects.size - 1):
+        for k in range(0 if empty else categories.size - 1):
             anchor = math.nan if free[-2] else 0.0
-            for j in range(effects[k] + (not free[-2]), effects[k + 1]):
+            for j in range(categories[k] + (not free[-2]), categories[k + 1]):
                 free[j] = counts[j] > 0 and not math.isnan(anchor)
                 theta[j] = -math.inf if exposure[j] else math.nan
                 if counts[j] > 0:

@@ -1,0 +1,217 @@
+"""Each group's exact likelihood, by quadrature over its effect.
+
+The Hessian of a log integral is the mean of the integrand's Hessian plus the covariance of its
+gradient. In a large group those two nearly cancel. So the nodes move with theta as the posterior
+does, at the slope J = c / A, where c is the mean mixed derivative and A the mean curvature in u.
+That leaves c c' / A, and the covariance of a gradient that hardly varies.
+"""
+
+import math
+
+import numpy as np
+
+from vebpm_py._kernels.calls import call
+from vebpm_py._kernels.groups.rules import HIGHEST_ETA, find_modes, place_nodes
+from vebpm_py._kernels.groups.sums import (
+    CUMULANTS,
+    Block,
+    add_entry,
+    add_outer,
+    at,
+    chain,
+    find_places,
+    sd_place,
+)
+from vebpm_py._kernels.jit import Indices, Matrix, OutMatrix, OutVector, Vector, kernel, merged
+from vebpm_py._kernels.row_terms import Tables, room_for_terms
+from vebpm_py._kernels.sweep import Compiled
+
+_RUN = 1 << 13  # So many pairs of a row and a node are evaluated at once.
+_MOST_NODES = 2048
+_NO_SHARE = 1e-18
+_MIXED, _WITH_SD, _THIRD = range(3)  # The columns that follow the nodes' among a group's sums.
+
+
+@merged
+def _weigh(
+    block: Block, group: int, answers: Matrix, first: int, shares: OutVector, by_var: OutVector
+) -> float:
+    """Turn the nodes' log weights into their shares of the posterior, and return log p."""
+    edges, weight, size = block[0], block[3], shares.size
+    for i in range(edges[group], edges[group + 1]):
+        own, pair = weight[at(i)], first + (i - edges[group]) * size
+        for k in range(size):
+            shares[k] += own * answers[0, at(pair + k)]
+            by_var[k] += own * answers[2, at(pair + k)]
+    top, total = -math.inf, 0.0
+    for k in range(size):
+        top = max(top, shares[k])
+    for k in range(size):
+        shares[k] = math.exp(shares[k] - top)
+        total += shares[k]
+    for k in range(size):
+        shares[k] = shares[k] / total if shares[k] > _NO_SHARE else 0.0
+    return top + math.log(total)
+
+
+@merged
+def _average(
+    block: Block,
+    group: int,
+    answers: Matrix,
+    first: int,
+    rule: tuple[Vector, Vector],
+    terms: OutMatrix,
+    extras: OutVector,
+) -> tuple[float, float, float]:
+    """Fill each row's mean terms, and its extras: the means of d_eta_eta, of u times it, and of
+    the third derivative.
+
+    Return the sums of the means of d_eta_var, of u times it, and of u^2 d_eta_eta.
+    """
+    (u, shares), edges, weight = rule, block[0], block[3]
+    mixed = with_var = with_itself = 0.0
+    for i in range(edges[group], edges[group + 1]):
+        row = i - edges[group]
+        d_e = d_v = d_ee = d_ev = d_vv = u_ee = u_ev = uu_ee = d_eee = 0.0
+        for k in range(u.size):
+            if shares[k]:
+                pair, share = at(first + row * u.size + k), shares[k]
+                slope, bend, twist = answers[1, pair], answers[3, pair], answers[4, pair]
+                d_e += share * slope
+                d_v += share * answers[2, pair]
+                d_ee += share * bend
+                d_ev += share * twist
+                d_vv += share * answers[5, pair]
+                d_eee += share * (twist - slope * bend)
+                share *= u[k]
+                u_ee += share * bend
+                u_ev += share * twist
+                uu_ee += share * u[k] * bend
+        for term, value in enumerate((0.0, d_e, d_v, d_ee, d_ev, d_vv)):
+            terms[term, at(i)] = value
+        for term, value in enumerate((d_ee, u_ee, 2 * d_eee)):
+            extras[at(3 * row + term)] = value
+        mixed += weight[at(i)] * d_ev
+        with_var += weight[at(i)] * u_ev
+        with_itself += weight[at(i)] * uu_ee
+    return mixed, with_var, with_itself
+
+
+@merged
+def _describe(u: Vector, shares: Vector, sd: float, level: OutVector) -> None:
+    """Fill the first four cumulants of b."""
+    mean = second = third = fourth = 0.0
+    for k in range(u.size):
+        mean += shares[k] * u[k]
+    for k in range(u.size):
+        d = sd * (u[k] - mean)
+        second += shares[k] * d * d
+        third += shares[k] * d * d * d
+        fourth += shares[k] * d * d * d * d
+    level[0], level[1], level[2], level[3] = sd * mean, second, third, fourth - 3 * second * second
+
+
+@merged
+def _expand(
+    sums: OutMatrix,
+    places: tuple[Indices, int],
+    rule: tuple[Vector, OutVector, OutVector],
+    effect: tuple[int, float],
+    level: OutVector,
+    out: OutMatrix,
+) -> None:
+    """Add what a group's expansion has beyond its rows' mean terms.
+
+    `sums` has a column for the gradient at each node, and then those of the three extras.
+    """
+    (own, count), (u, weights, by_u), (j_sd, sd), size = places, rule, effect, rule[0].size
+    mixed, with_sd, third = size + _MIXED, size + _WITH_SD, size + _THIRD
+    curvature, whole_third = 1 - sd * sd * sums[-2, mixed], sums[-2, third]
+    sums[j_sd, mixed], slope = sums[-2, with_sd], 0.0
+    for k in range(size):
+        by_u[k] = sd * sums[-2, k] - u[k]
+        sums[j_sd, k] = u[k] * sums[-2, k]
+        out[j_sd, -1] += weights[k] * sums[j_sd, k]
+        slope += weights[k] * sums[-2, k]
+    for index in range(count):
+        j = own[index]
+        add_entry(out, j, j_sd, sums[j, with_sd])
+        sums[j, mixed] = sd * sums[j, mixed] + (slope if j == j_sd else 0.0)
+        moves, mean = sums[j, mixed] / curvature, 0.0
+        for k in range(size):
+            out[j, -1] += weights[k] * moves * by_u[k]
+            sums[j, k] += moves * by_u[k]
+            mean += weights[k] * sums[j, k]
+        for k in range(size):
+            sums[j, k] = sums[j, k] - mean if weights[k] else 0.0
+        if level.size:
+            level[CUMULANTS + j] = sd * moves
+        if j < j_sd or j == len(sums) - 2:  # The rows at that place move by 1, and all with b.
+            follows = sd * moves
+            out[j, 1] += sums[j, third] * (1 + 3 * follows * (1 + follows))
+            out[j, 1] += whole_third * follows * follows * follows
+    weights[size] = 1 / curvature
+    add_outer(out, own, count, sums, weights, size + 1)
+
+
+@kernel
+def exact_groups(
+    block: Block,
+    pooled: Matrix,
+    model: Compiled,
+    tables: Tables,
+    theta: Vector,
+    terms: OutMatrix,
+    out: OutMatrix,
+) -> None:
+    """Integrate each group of a block; see `sweep_groups`."""
+    (edges, x, eta, _, codes, _), levels, j_sd = block, model[4], sd_place(block, theta)
+    sd, var, groups = abs(theta[j_sd]), theta[-1], edges.size - 1
+    found = find_modes(block, pooled, model, tables, sd, var, terms)
+    places, met = np.empty(theta.size, np.int64), np.zeros(theta.size, np.int64)
+    nodes, logs, ends = np.empty(_RUN), np.empty(_RUN), np.zeros(groups + 1, np.int64)
+    weights, by_u, extras = np.empty(_MOST_NODES + 1), np.empty(_MOST_NODES), np.empty(3 * x.size)
+    begin = 0
+    while begin < groups:
+        # 1. Place the nodes of as many groups as fill a run. Cumulants need a few more.
+        end, pairs, widest, ends[begin] = begin, 0, 0, 0
+        while end < groups and pairs < _RUN - _MOST_NODES:
+            room = slice(ends[end], ends[end] + _MOST_NODES)
+            size = place_nodes(found, end, sd, 3 if len(levels) else 0, nodes[room], logs[room])
+            pairs, widest = pairs + size * (edges[end + 1] - edges[end]), max(widest, size)
+            end += 1
+            ends[end] = ends[end - 1] + size
+
+        # 2. Evaluate every row at each node of its group.
+        counts, shifted, answers, pair = np.empty(pairs), np.empty(pairs), room_for_terms(pairs), 0
+        for group in range(begin, end):
+            for i in range(edges[group], edges[group + 1]):
+                for k in range(ends[group], ends[group + 1]):
+                    counts[at(pair)] = x[at(i)]
+                    shifted[at(pair)] = min(eta[at(i)] + sd * nodes[at(k)], HIGHEST_ETA)
+                    pair += 1
+        call(model[1], (model[0], counts, shifted, var, tables, 1.0, answers))
+
+        # 3. Add them up.
+        sums, pair = np.empty((theta.size, widest + 3)), 0
+        for group in range(begin, end):
+            u, count = nodes[ends[group] : ends[group + 1]], find_places(block, group, places, met)
+            shares = weights[: u.size]
+            for k in range(u.size):
+                shares[k] = logs[ends[group] + k]
+            for index in range(count):
+                for k in range(u.size + 3):
+                    sums[at(places[index]), k] = 0.0
+            out[-1, -1] += _weigh(block, group, answers, pair, shares, sums[-1])
+            chain(block, group, answers[1, pair:], u.size, 0, sums)
+            means = _average(block, group, answers, pair, (u, shares), terms, extras)
+            chain(block, group, extras, 3, u.size, sums)
+            sums[-1, u.size + _MIXED], sums[-1, u.size + _WITH_SD], sums[j_sd, u.size + _WITH_SD] = means
+            level = by_u[:0]
+            if len(levels):
+                level = levels[int(codes[0, edges[group]])]
+                _describe(u, shares, sd, level)
+            _expand(sums, (places, count), (u, weights, by_u), (j_sd, sd), level, out)
+            pair += u.size * (edges[group + 1] - edges[group])
+        begin = end
