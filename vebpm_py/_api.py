@@ -22,8 +22,11 @@ from vebpm_py._posterior.gaussian import (
     laplace_posterior,
     variational_posterior,
 )
+from vebpm_py._posterior.grouped import GroupedPosterior
+from vebpm_py._posterior.levels import LevelPosterior
 from vebpm_py._posterior.mixture import MixturePosterior
 from vebpm_py._posterior.ranged import RangePosterior
+from vebpm_py._results.effects import EffectErrors, ExactEffect, FittedEffect
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.inference import CoefficientTest, Summary
@@ -46,13 +49,18 @@ __all__ = [
     "ConfidenceIntervals",
     "DaskPosterior",
     "Divergences",
+    "EffectErrors",
+    "ExactEffect",
     "ExactFit",
     "ExactPosterior",
     "Fit",
     "FitWarning",
+    "FittedEffect",
     "GaussianPosterior",
     "GoodnessOfFit",
+    "GroupedPosterior",
     "Groups",
+    "LevelPosterior",
     "MatrixPosterior",
     "MixtureFit",
     "MixturePosterior",

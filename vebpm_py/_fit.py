@@ -160,7 +160,9 @@ def fit_exact(
     """
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
     workers = Workers(threads, progress)
-    data = read_data(x, s, weights, policy, workers, covariates, zero_truncated, upper, censored, effects)
+    data = read_data(
+        x, s, weights, policy, workers, covariates, zero_truncated, upper, censored, effects
+    )
     if share and len(data.shape) == 1:
         raise ValueError("share=True is for the columns of a matrix, but x is a vector")
     fit = _fit(ExactFit, Solver(data, effort), mean, var, effects, start)
@@ -228,7 +230,14 @@ def both_fits(fit: Fit) -> tuple[VariationalFit, ExactFit]:
     return VariationalFit._solve(fit._model, fit._solver), fit
 
 
-def _fit(kind: type[F], solver: Solver, mean: Numbers, var: Numbers, effects: Mapping[str, Groups] | None, start: Start) -> F:
+def _fit(
+    kind: type[F],
+    solver: Solver,
+    mean: Numbers,
+    var: Numbers,
+    effects: Mapping[str, Groups] | None,
+    start: Start,
+) -> F:
     data = solver.data
     of_effects = {variance_name(name): effect.var for name, effect in (effects or {}).items()}
     held = _per_column(data, "", {"mean": mean, "var": var, **of_effects})

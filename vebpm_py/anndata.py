@@ -13,6 +13,7 @@ from vebpm_py._data.cell_totals import is_gene, row_totals
 from vebpm_py._data.checks import check_count
 from vebpm_py._data.counts import tile_spans
 from vebpm_py._data.errors import BadValueError
+from vebpm_py._data.groups import Groups, labels_of
 from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._fit import fit_exact, fit_variational
 from vebpm_py._results.exact_fit import ExactFit
@@ -26,6 +27,7 @@ def fit(
     *,
     layer: str | None = None,
     s: str | Numbers = None,
+    groups: str | list[str] | None = None,
     method: str = "exact",
     genes: str | Sequence[str] | Numbers = None,
     key_added: str = "vebpm",
@@ -48,6 +50,11 @@ def fit(
         Exposures, for each cell or each entry, or the column of ``.obs`` or the layer that holds
         them. The default is each cell's total over the genes in `adata`, so give the totals over
         all genes if it holds only a few. Antibodies, guides and aligners' tallies are not genes.
+    groups : str or list of str, optional
+        The column of ``.obs`` that names each cell's sample or donor, or several that do so
+        together. Cells of one group share an effect, so that a covariate is tested against the
+        variation between groups. An exact fit then also writes each coefficient's `test`, as
+        ``vebpm_pvalue_coef_NAME`` and ``vebpm_qvalue_coef_NAME``.
     method : {"exact", "variational"}
     genes : str, sequence of str or boolean mask, optional
         Store these genes' posterior means and standard deviations of mu, as named columns of
@@ -79,6 +86,10 @@ def fit(
         raise ValueError("a view of a backed AnnData cannot be written to; pass copy=True")
     chosen = None if genes is None else _positions(adata, genes)
     options = {"share": True, **options} if method == "exact" else options
+    if groups is not None:
+        if options.get("effects"):
+            raise ValueError("give groups or effects, not both")
+        options["effects"] = _grouped_by(adata, groups)
     result = _fit_genes(adata, layer, s, method, options)
     if not inplace:
         return result
@@ -143,7 +154,8 @@ def _fit_genes(
     others = _layers(adata, layer, s if isinstance(s, str) else None)
     s = _named_exposure(adata, s) if isinstance(s, str) else s
     # The matrix carries no labels, so the fit cannot check anything against it.
-    check_indexes(obs=adata.obs, s=s, weights=options.get("weights"), covariates=covariates)
+    beside = {"covariates": covariates, "effects": labels_of(options.get("effects"))}
+    check_indexes(obs=adata.obs, s=s, weights=options.get("weights"), **beside)
     by_entry = s if np.shape(s) == x.shape else None
     check_columns(adata.var_names, mean=options.get("mean"), var=options.get("var"), s=by_entry)
     if s is None:
@@ -158,6 +170,18 @@ def _fit_genes(
         advice = f"if the data is log-normalised or scaled, {' or '.join(ways)}"
         raise replace(error, option="layer", advice=advice) from None
     return result.with_column_names(adata.var_names)
+
+
+def _grouped_by(adata: AnnData, groups: str | list[str]) -> dict[str, Groups]:
+    names = [groups] if isinstance(groups, str) else list(groups)
+    if not names or any(name not in adata.obs for name in names):
+        got = repr(names) if len(names) < 5 else f"{len(names)} values"
+        raise ValueError(f"groups must name columns of obs, from {list(adata.obs)}, but got {got}")
+    if len(names) == 1:
+        return {names[0]: Groups(adata.obs[names[0]])}
+    table = adata.obs[names]
+    labels = pd.Series(table.to_records(index=False).tolist(), table.index)
+    return {":".join(names): Groups(labels.where(table.notna().all(axis=1)))}
 
 
 def _layers(adata: AnnData, *without: str | None) -> list[str]:
@@ -207,7 +231,14 @@ def _positions(adata: AnnData, genes: Any) -> Integers:
 def _store(adata: AnnData, result: Fit, key: str, s: Any, chosen: Integers | None = None) -> None:
     """Write a fit's results, in place of all that an earlier run wrote under this key."""
     key = _storable(key)
-    columns = result.to_frame().rename(columns=lambda name: _storable(f"{key}_{name}"))
+    columns = result.to_frame()
+    if result.effects and result.coef_names and isinstance(result, ExactFit):
+        for name, test in list(result.summary()._tests.items())[1 : 1 + len(result.coef_names)]:
+            columns[f"pvalue_coef_{name}"], columns[f"qvalue_coef_{name}"] = (
+                test.pvalue,
+                test.qvalue,
+            )
+    columns = columns.rename(columns=lambda name: _storable(f"{key}_{name}"))
     posteriors = {} if chosen is None else _posteriors(adata, result, key, chosen)
     earlier = adata.uns.get(key, {})
     kept = adata.var.drop(columns=earlier.get("columns", []), errors="ignore")

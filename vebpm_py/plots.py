@@ -15,6 +15,7 @@ from vebpm_py._checking.checker import exact_under
 from vebpm_py._checking.divergence import divergences
 from vebpm_py._checking.goodness import GoodnessOfFit, goodness_of_fit
 from vebpm_py._checking.reports import GOOD_OVERLAP, POOR_OVERLAP, ColumnsReport, Report
+from vebpm_py._data.checks import check_count
 from vebpm_py._fit import both_fits
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.gaussian import GaussianPosterior
@@ -22,7 +23,17 @@ from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit
 from vebpm_py._results.mixture_fit import MixtureFit
 
-__all__ = ["density", "prior", "profile", "report", "rootogram", "shrinkage", "trace", "variances"]
+__all__ = [
+    "density",
+    "levels",
+    "prior",
+    "profile",
+    "report",
+    "rootogram",
+    "shrinkage",
+    "trace",
+    "variances",
+]
 
 EXACT, VARIATIONAL, NEUTRAL = "#0072B2", "#D55E00", "#999999"
 
@@ -135,6 +146,40 @@ def shrinkage(fit: Fit, *, level: float = 0.95, most: int = 300, ax: Axes | None
     return ax
 
 
+def levels(fit: Fit, *, level: float = 0.95, most: int = 60, ax: Axes | None = None) -> Axes:
+    """Draw the effects of a grouped fit's levels in order, each with its interval.
+
+    Of more than `most` levels, that many are shown: evenly by rank, with both extremes.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> fit = vb.fit_exact([9, 14, 1, 2, 30, 21], effects={"site": vb.Groups(list("aabbcc"))})
+    >>> [label.get_text() for label in levels(fit).get_yticklabels()]
+    ['b', 'a', 'c']
+    """
+    _vector(fit)
+    check_count("most", most)
+    if not fit.effects:
+        raise ValueError("this fit has no levels; give it effects={name: Groups(labels)}")
+    (effect,) = fit.effects.values()
+    names, order = effect.levels, np.argsort(effect.posterior.mean, kind="stable")
+    chosen = order[np.unique(np.linspace(0, order.size - 1, most).round().astype(int))]
+    shown, places = effect.posterior[chosen], np.arange(chosen.size)
+    low, high = shown.interval(level)
+    ax, colour = _axes(ax), EXACT if fit.method == "exact" else VARIATIONAL
+    ax.axvline(0, color=NEUTRAL, lw=1)
+    ax.hlines(places, low, high, color=colour, alpha=0.5, label=f"{100 * level:g}% interval")
+    ax.plot(shown.mean, places, "o", ms=3, color=colour, label="posterior mean")
+    labels = [str(names[k])[:40] for k in chosen]
+    ax.set_yticks(places, labels, parse_math=False, fontsize=min(10, 320 / chosen.size))
+    ax.set_ylabel(str(effect.name), parse_math=False)
+    title = f"{chosen.size:,} of {order.size:,} levels"
+    ax.set(xlabel="effect on the log rate", ylim=(-1, chosen.size), title=title)
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
 def trace(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Draw the objective at each step of the ascent.
 
@@ -184,7 +229,9 @@ def prior(fit: Fit, *, ax: Axes | None = None) -> Axes:
             ax.plot(mu, parts.pdf(mu[:, None]) @ weights[smooth], color=colour, label=label)
         for weight, mean in zip(weights[~smooth], means[~smooth], strict=True):
             ax.axvline(mean, color=colour, ls="--", label=f"{label}: point mass of {weight:.0%}")
-    at_zero = ", where every covariate is 0" * bool(fit.coef.size)
+    at_zero = ", where every covariate is 0" * bool(fit.coef.size) + ", in the median level" * bool(
+        fit.effects
+    )
     ax.set(xlabel=f"mu{at_zero}", ylabel="prior density", ylim=(0, 1.2 * ax.get_ylim()[1]))
     ax.legend(frameon=False)
     return ax

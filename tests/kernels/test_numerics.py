@@ -10,7 +10,7 @@ from vebpm_py._data.ranges import Ranges
 from vebpm_py._data.rows import Rows
 from vebpm_py._kernels.elementary import logarithm
 from vebpm_py._kernels.jit import address
-from vebpm_py._kernels.row_terms import terms_by_count
+from vebpm_py._kernels.row_terms import room_for_tables, terms_by_count
 from vebpm_py._model.likelihoods import EXACT, VARIATIONAL
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, hessian
@@ -83,9 +83,10 @@ def test_tables_match_the_rows_that_they_stand_for(likelihood, seed, mean, log_v
     direct = np.hstack(
         [likelihood.terms(x[k : k + 10], eta[k : k + 10], var) for k in range(0, 3000, 10)]
     )
-    by_count = np.empty((6, 3032))
-    terms_by_count(address(likelihood.kernel), x, eta, var, by_count)
-    for found in (likelihood.terms(x, eta, var), by_count[:, :3000]):
+    by_count, tables = np.empty((2, 6, 3032)), room_for_tables.py_func()
+    for out in by_count:  # The second call reads the first one's tables, and adds to them.
+        terms_by_count(address(likelihood.kernel), x, eta, var, tables, 1.0, out)
+    for found in (likelihood.terms(x, eta, var), *by_count[..., :3000]):
         # Errors scale with a term's size nearby, which passes through 0.
         errors = abs(found - direct).max(axis=1) / np.maximum(1, abs(direct).max(axis=1))
         assert (errors < np.repeat([1e-11, 1e-8], 3)).all()

@@ -1,13 +1,13 @@
 """Answering "can I trust the variational fit on my data?"."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from vebpm_py._checking.comparison import exact_loglik
 from vebpm_py._checking.divergence import Divergences, divergences
-from vebpm_py._checking.pairs import paired
-from vebpm_py._checking.path import poisson_trick_kl
+from vebpm_py._checking.path import TrickKL, poisson_trick_kl
 from vebpm_py._checking.reports import SPREAD, ColumnsReport, Report
 from vebpm_py._common.arrays import Floats, Integers, Seed, floats, frozen, part
 from vebpm_py._data.counts import Checked
@@ -15,7 +15,7 @@ from vebpm_py._fit import both_fits
 from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.exact import ExactPosterior
-from vebpm_py._posterior.fitted import Fitted
+from vebpm_py._posterior.fitted import plugged_in
 from vebpm_py._posterior.gaussian import GaussianPosterior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
@@ -24,7 +24,7 @@ TRICK_STANDARD_ERRORS = 5.0
 
 _WORST, _TYPICAL, _REPLICATES = 5, 7, 4000
 _SAMPLE, _AVERAGED = 1 << 16, 32
-_MOST_FETCHED = 1 << 20
+_MOST_FETCHED, _MOST_GROUPED = 1 << 20, 1 << 15
 
 
 def check(
@@ -75,19 +75,21 @@ def check(
 def exact_under(fit: Fit) -> Posterior:
     """Return the exact posterior under the prior of any fit."""
     model = replace(fit._model, likelihood=EXACT)
-    return Fitted(model, fit._solution.theta).of_data(fit._solver.data)
+    return plugged_in(model, fit._solver, fit._solution).of_data(fit._solver.data)
 
 
-def _compared(fit: Fit, q: Posterior) -> tuple[range, GaussianPosterior, ExactPosterior, Floats]:
+def _compared(fit: Fit, q: Posterior) -> tuple[range, Posterior, Any, Floats]:
     """Return which rows are compared, with their q, exact posterior and weights."""
     counts, size = fit._solver.data.counts, fit.shape[0]
     if q.shape != fit.shape:
         raise ValueError(
             f"q and the fit must have the same shape, but have {q.shape} and {fit.shape}"
         )
-    rows = range(0, size, 1 if isinstance(counts, Checked) else -(-size // _MOST_FETCHED))
+    most = _MOST_GROUPED if fit.effects else size if isinstance(counts, Checked) else _MOST_FETCHED
+    rows = range(0, size, -(-size // most))
     every = slice(None, None, rows.step)
-    q, p = paired(q[every].compute(), exact_under(fit)[every].compute())
+    q = q[every].compute()
+    p: Any = exact_under(fit)[every].compute()
     weight = np.nan_to_num(part(counts.weights[:, 0], every))
     omitted = p.observations.log_s[...] == -np.inf
     return rows, q, p, weight * ~omitted if omitted.any() else weight
@@ -109,13 +111,7 @@ def _check_vector(
     kinds = np.unique(found.kl_qp[sample], return_index=True)[1]
     typical = sample[kinds[np.linspace(0, kinds.size - 1, _TYPICAL).astype(int)]]
     tested = np.union1d(worst, typical)
-    tested_p = p[tested]
-    trick = poisson_trick_kl(q[tested], tested_p, _REPLICATES, rng)
-    allowed = TRICK_STANDARD_ERRORS * trick.standard_error + 1e-9
-    agrees = np.isclose(trick.kl, found.kl_qp[tested], rtol=1e-9, atol=allowed) & (
-        np.isclose(trick.log_marginal, tested_p.log_marginal, rtol=1e-9, atol=allowed)
-        | np.isinf(trick.kl)
-    )
+    trick, agrees = _by_trick(q[tested], p[tested], found.kl_qp[tested], rng)
     counts = floats(p[worst].observations.x)
     return Report(
         variational,
@@ -128,9 +124,35 @@ def _check_vector(
         counts,
         tested,
         trick,
-        bool(agrees.all()),
+        agrees,
         _plug_in_coverage(exact, rows.step * sample[:: -(-sample.size // _AVERAGED)]),
     )
+
+
+def _by_trick(
+    q: Posterior, p: Posterior, kl: Floats, rng: np.random.Generator
+) -> tuple[TrickKL, bool]:
+    """Estimate the KL again, and say whether that agrees with quadrature.
+
+    With groups p is a mixture, and the trick takes the place of quadrature for each component.
+    """
+    agrees, kl, log_marginal, variance = True, kl.copy(), np.zeros(kl.size), np.zeros(kl.size)
+    for share, rows in p._parts():
+        own = ExactPosterior(rows)
+        trick, known = poisson_trick_kl(q, own, _REPLICATES, rng), divergences(q, own).kl_qp
+        allowed = TRICK_STANDARD_ERRORS * trick.standard_error + 1e-9
+        close = np.isclose(trick.kl, known, rtol=1e-9, atol=allowed) & (
+            np.isclose(trick.log_marginal, own.log_marginal, rtol=1e-9, atol=allowed)
+            | np.isinf(trick.kl)
+        )
+        agrees &= bool((close | (share == 0)).all())
+        if isinstance(p, ExactPosterior):
+            return trick, agrees
+        with np.errstate(invalid="ignore"):
+            kl += np.where((share > 0) & (trick.kl != known), share * (trick.kl - known), 0)
+        log_marginal += share * trick.log_marginal
+        variance += (share * trick.standard_error) ** 2
+    return TrickKL(kl, log_marginal, np.sqrt(variance)), agrees
 
 
 def _plug_in_coverage(exact: ExactFit, rows: Integers) -> float:
@@ -142,7 +164,7 @@ def _plug_in_coverage(exact: ExactFit, rows: Integers) -> float:
 
 
 def _spread(
-    q: GaussianPosterior, p: ExactPosterior, found: Divergences, sample: Integers, weight: Floats
+    q: Posterior, p: Posterior, found: Divergences, sample: Integers, weight: Floats
 ) -> dict[str, Floats]:
     """Return the quantiles of each measure over the sampled rows, of which q and p consist."""
     low, high = q.interval(0.95)

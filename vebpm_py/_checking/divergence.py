@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vebpm_py._checking.pairs import best_offset, is_best_for, paired, point_masses
+from vebpm_py._checking.pairs import best_offset, in_memory, is_best_for, paired, point_masses
 from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable, table
 from vebpm_py._kernels.overlap import affinity, crossings
 from vebpm_py._kernels.shape import gaussian_elbo_above_peak
 from vebpm_py._model.rowwise import apply
 from vebpm_py._posterior.base import Posterior
+from vebpm_py._posterior.components import Components
 from vebpm_py._posterior.exact import (
     LOG_MASS,
     MEAN_DROP,
@@ -22,6 +23,10 @@ from vebpm_py._posterior.exact import (
     integrals,
     split_mass,
 )
+from vebpm_py._posterior.gaussian import GaussianPosterior
+from vebpm_py._posterior.grouped import GroupedPosterior
+
+_POINTS = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,8 +68,9 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     Parameters
     ----------
     q : GaussianPosterior
-    p : ExactPosterior
-        Of the same shape. A fit's `AveragedPosterior` counts as its `plug_in_posterior`.
+    p : ExactPosterior or GroupedPosterior
+        Of the same shape. A fit's averaged posterior counts as its `plug_in_posterior`. With groups
+        the results are good to about 0.001.
 
     Returns
     -------
@@ -78,8 +84,11 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
     >>> found.kl_qp.round(4), found.overlap.round(3)
     (array([0.0075, 0.0106]), array([0.962, 0.955]))
     """
+    q, p = in_memory(q, p)
+    if isinstance(q, GaussianPosterior) and isinstance(p, GroupedPosterior):
+        found = p._map(_of_mixture, np.asarray(q.mean), np.asarray(q.var), outputs=4)
+        return Divergences(*map(frozen, found))
     q, p = paired(q, p)
-
     if not is_best_for(q, p):
         found = p.observations.map(
             from_mode(_of_any), np.asarray(q.mean), np.asarray(q.var), outputs=4
@@ -95,6 +104,27 @@ def divergences(q: Posterior, p: Posterior) -> Divergences:
 
 def _of_any(mode: Floats, log_lam: Floats, var: Floats, m: Floats, v: Floats, *out: Floats) -> None:
     _store(_measure(log_lam, var, distance(m, mode), v), out)
+
+
+@np.errstate(all="ignore")
+def _of_mixture(p: Components, m: Floats, v: Floats) -> list[Floats]:
+    """Integrate on an even grid, which spans q and the longer left tail of p."""
+    sd, own_sd = np.sqrt(v), np.sqrt(p.var)
+    low = np.minimum(m - 5.5 * sd, p.mean - 7 * own_sd)
+    step = (np.maximum(m + v + 5.5 * sd, p.mean + 5 * own_sd) - low) / _POINTS
+    # Sides that are far apart, or unlike in width, need more points.
+    extra = np.nan_to_num(step / (0.4 * np.minimum(sd, own_sd)), posinf=1).max()
+    extra, found = int(np.clip(np.ceil(extra), 1, 64)), np.zeros((4, m.size))
+    for k in range(extra * _POINTS):
+        mu = low + (k + 0.5) * step / extra
+        log_q, log_p = -((mu - m) ** 2 / v + np.log(2 * np.pi * v)) / 2, p.logpdf(mu)
+        of_q, of_p, ratio = np.exp(log_q), np.exp(log_p), np.nan_to_num(log_q - log_p)
+        found += of_q * ratio, -of_p * ratio, np.minimum(of_q, of_p), np.sqrt(of_q * of_p)
+    found *= step / extra
+    found[3] = 1 - found[3]
+    out = list(found)
+    _store(_with_point_masses(out, *point_masses(p.var, distance(m, p.mean), v)), out)
+    return out
 
 
 def _store(found: Sequence[Floats], out: Sequence[Floats]) -> None:
@@ -127,6 +157,10 @@ def _measure(log_lam: Floats, var: Floats, offset: Floats, v: Floats) -> list[Fl
     overlap = np.minimum(*between).sum(axis=0)
 
     smooth = kl_qp, kl_pq, overlap, 1 - apply(affinity, *pair, log_mass)[0]
+    return _with_point_masses(smooth, degenerate, same)
+
+
+def _with_point_masses(smooth: Sequence[Floats], degenerate: Floats, same: Floats) -> list[Floats]:
     cases = zip(smooth, (0, 0, 1, 0), (np.inf, np.inf, 0, 1), strict=True)
     return [
         np.where(same, equal, np.where(degenerate, apart, value)) for value, equal, apart in cases

@@ -16,9 +16,11 @@ from vebpm_py._common.display import Printable, number, table
 from vebpm_py._data.checks import is_dask
 from vebpm_py._data.gauss_rule import positive_rows
 from vebpm_py._data.rows import Rows
+from vebpm_py._kernels.thinning import GOLDEN
 from vebpm_py._model.likelihoods import EXACT, log_tail
 from vebpm_py._model.priors import MixturePrior
 from vebpm_py._posterior.distribution import PoissonLogNormal
+from vebpm_py._posterior.fitted import plugged_in
 from vebpm_py._results.fits import Fit
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._solve.batches import linear_predictor
@@ -221,7 +223,8 @@ def goodness_of_fit(fit: Fit, rng: Seed = None) -> GoodnessOfFit:
     Parameters
     ----------
     fit : ExactFit, VariationalFit or MixtureFit
-        Of a vector that is not in Dask. The likelihood is always the exact one.
+        Of a vector that is not in Dask. The likelihood is always the exact one. With groups, the
+        counts are compared given one draw of the levels' effects from their posterior.
     rng : int or Generator, optional
         For the residuals.
 
@@ -277,7 +280,9 @@ def _advice(fit: Fit) -> str:
     options = ["other covariates" if fit.coef_names else "covariates"]
     if isinstance(fit, MixtureFit):
         options = ["fit_exact with covariates"]
-    if not (fit.coef_names or fit._model.ranges or getattr(fit, "family", "") == "nonparametric"):
+    if not (
+        fit._model.design or fit._model.ranges or getattr(fit, "family", "") == "nonparametric"
+    ):
         options.append("a nonparametric mixture")
     if fit.method != EXACT.method:
         options.insert(0, "fit_exact")
@@ -302,13 +307,27 @@ def _marginal(fit: Fit) -> _Marginal:
     weight = rows.weight if upper is rows.x else rows.weight * ((rows.x > 0) | (upper < np.inf))
     log_s = rows.log_s
     if model.design:  # A row whose rate is 0 still counts.
-        log_s = np.where(
-            log_s > -np.inf, np.fmax(linear_predictor(model, theta[0], rows), -100), log_s
-        )
+        eta = linear_predictor(model, theta[0], rows) + _drawn_effects(fit)
+        log_s = np.where(log_s > -np.inf, np.fmax(eta, -100), log_s)
     mean = np.zeros(1) if model.design else theta[:, -2]
     prior = MixturePrior(np.ones(1), mean, theta[:, -1], mean[0])
     truncated = bool(ranges and ranges.zero_truncated)
     return _Marginal(Rows(rows.x, log_s, weight), prior, truncated, upper)
+
+
+def _drawn_effects(fit: Fit) -> Any:
+    """Return each row's effect, in one draw from the levels' exact posterior.
+
+    Given such a draw the rows are independent, as the tests assume; given the posterior means they
+    would fit too well. Even steps stand for random numbers, so no seed or label matters.
+    """
+    groups, data = fit._model.design.groups, fit._solver.data
+    if groups is None:
+        return 0.0
+    fitted = plugged_in(replace(fit._model, likelihood=EXACT), fit._solver, fit._solution)
+    levels = fitted.of_levels((len(groups.levels),), data.counts.workers)
+    ranks = np.lexsort(np.round([levels.sd, levels.mean], 8)).argsort()
+    return np.append(levels.ppf((0.5 + ranks * GOLDEN) % 1), 0)[groups.codes]
 
 
 def _bins(least_possible: int, low: float, top: float) -> Floats:

@@ -12,17 +12,22 @@ from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.gaussian import GaussianPosterior, VariationalPosterior
 
 
+def in_memory(q: Posterior, p: Posterior) -> tuple[Posterior, Posterior]:
+    """Return q, and p under the fitted prior, if they have one shape."""
+    q, p = (side[:, :] if isinstance(side, MatrixPosterior) else side for side in (q, p))
+    if isinstance(q, Posterior) and isinstance(p, Posterior) and q.shape != p.shape:
+        raise ValueError(f"q and p must have the same shape, but have {q.shape} and {p.shape}")
+    return q, p._plug_in if isinstance(p, AveragedPosterior) else p
+
+
 def paired(q: Posterior, p: Posterior) -> tuple[GaussianPosterior, ExactPosterior]:
     """Check that q and p can be compared row by row."""
-    q, p = (side[:, :] if isinstance(side, MatrixPosterior) else side for side in (q, p))
-    p = p._plug_in if isinstance(p, AveragedPosterior) else p
+    q, p = in_memory(q, p)
     if not isinstance(q, GaussianPosterior) or not isinstance(p, ExactPosterior):
         raise TypeError(
             "q must be a GaussianPosterior and p an ExactPosterior, both in memory; "
             f"got {type(q).__name__} and {type(p).__name__}"
         )
-    if q.shape != p.shape:
-        raise ValueError(f"q and p must have the same shape, but have {q.shape} and {p.shape}")
     return q, p
 
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from vebpm_py._checking.divergence import Divergences
 from vebpm_py._checking.path import TrickKL
 from vebpm_py._common.arrays import Floats, Integers, Numbers
 from vebpm_py._common.display import Printable, number, table
+from vebpm_py._model.model import variance_name
 from vebpm_py._model.priors import Prior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._results.exact_fit import ExactFit
@@ -47,16 +49,31 @@ class _Comparison(Printable):
     @property
     def var_error(self) -> Numbers:
         """The variational var over the exact one, less 1."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            own, exact = np.asarray(self.variational.prior.var), self.exact.prior.var
-            return np.where(own == exact, 0.0, own / exact - 1)[()]
+        return self._relative("var")
 
-    def _in_errors(self, name: str) -> Numbers:
-        with np.errstate(invalid="ignore"):
-            gap = np.subtract(
-                getattr(self.variational.prior, name), getattr(self.exact.prior, name)
-            )
-            return gap / getattr(self.exact.standard_error, name)
+    @property
+    def effect_errors(self) -> dict[Any, Numbers]:
+        """The same for the variance of each effect."""
+        return {name: self._relative(f"var_{name}") for name in self.exact.effects}
+
+    @cached_property
+    def _estimates(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.variational.to_dict(), self.exact.to_dict()
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _relative(self, key: str) -> Numbers:
+        own, exact = (np.asarray(found[key]) for found in self._estimates)
+        return np.where(own == exact, 0.0, own / exact - 1)[()]
+
+    @np.errstate(invalid="ignore")
+    def _in_errors(self, key: str) -> Numbers:
+        own, exact = self._estimates
+        return np.subtract(own[key], exact[key]) / exact[f"se_{key}"]
+
+    @property
+    def _variances(self) -> dict[str, str]:
+        """The key of each variance among the estimates, by its name."""
+        return {"var": "var"} | {variance_name(name): f"var_{name}" for name in self.exact.effects}
 
     @property
     def var_error_in_se(self) -> Numbers:
@@ -69,7 +86,11 @@ class _Comparison(Printable):
         return self._in_errors("mean")
 
     def _grade(self, overlap: float = 1) -> Any:
-        error = np.where(abs(self.var_error_in_se) < NEGLIGIBLE_ERRORS, 0, abs(self.var_error))
+        errors = (
+            np.where(abs(self._in_errors(key)) < NEGLIGIBLE_ERRORS, 0, abs(self._relative(key)))
+            for key in self._variances.values()
+        )
+        error = reduce(np.fmax, errors)
         failed = np.isin([self.variational.status, self.exact.status], _FAILED).any(axis=0)
         poor = (overlap < POOR_OVERLAP) | (error > POOR_VAR_ERROR) | failed
         return np.where(
@@ -88,7 +109,8 @@ class Report(_Comparison):
     q : Posterior
         The approximation that was checked.
     divergences : Divergences
-        For the `rows` of x that were compared: all, unless x is a large Dask array or memory map.
+        For the `rows` of x that were compared: all, unless x is large and has groups, or is a
+        large Dask array or memory map.
     spread : dict
         For "kl", "overlap", "coverage" and "rate_error": the 5%, 50% and 95% points over
         observations. Coverage is the true mass inside q's 95% interval, and the rate error is q's
@@ -102,7 +124,7 @@ class Report(_Comparison):
         The mass that the averaged posterior has in a 95% interval that takes the fitted prior as
         known, as q's do; the mean over up to 32 rows.
     variational, exact : Fit
-    exact_prior, var_error, var_error_in_se, mean_error_in_se, grade, verdict
+    exact_prior, var_error, var_error_in_se, mean_error_in_se, effect_errors, grade, verdict
 
     Examples
     --------
@@ -135,11 +157,11 @@ class Report(_Comparison):
                 "Unverified: quadrature and the Poisson trick disagree, so these figures are in "
                 "doubt. Check again with another seed; if they still disagree, report it as a bug."
             )
-        side = "low" if self.var_error < 0 else "high"
-        var = (
-            f"is {abs(self.var_error):.1%} too {side}"
-            if abs(self.var_error) >= 5e-4
-            else "matches the exact fit's"
+        var = ", and ".join(
+            f"{name} is {abs(error):.1%} too {'low' if error < 0 else 'high'}"
+            if abs(error := self._relative(key)) >= 5e-4
+            else f"{name} matches the exact fit's"
+            for name, key in self._variances.items()
         )
         unfinished = [fit.status for fit in (self.variational, self.exact) if not fit.converged]
         caveat = (
@@ -155,7 +177,7 @@ class Report(_Comparison):
             )
         return (
             f"The approximation is {self.grade}: q overlaps the exact posterior by at least "
-            f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and var {var}. "
+            f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and {var}. "
             f"{advice}{caveat}"
         )
 
@@ -181,6 +203,7 @@ class Report(_Comparison):
             **fits,
             **spread,
             "worst_rows": worst,
+            **{f"var_error_{name}": error for name, error in self.effect_errors.items()},
             **{name: getattr(self, name) for name in names},
         }
 
@@ -201,12 +224,11 @@ class Report(_Comparison):
         spread = [
             (label, *points) for label, points in zip(labels, self.spread.values(), strict=True)
         ]
-        own, exact = self.variational.prior, self.exact.prior
-        prior = [
-            ("prior", "variational", "exact", "error", "in std. errors"),
-            ("mean", own.mean, exact.mean, "", number(self.mean_error_in_se, 2)),
-            ("var", own.var, exact.var, f"{self.var_error:+.1%}", number(self.var_error_in_se, 2)),
-        ]
+        own, exact = self._estimates
+        prior = [("prior", "variational", "exact", "error", "in std. errors")]
+        for name, key in {"mean": "mean", **self._variances}.items():
+            error = "" if key == "mean" else f"{self._relative(key):+.1%}"
+            prior.append((name, own[key], exact[key], error, number(self._in_errors(key), 2)))
         sampled = f", on one row in {self.rows.step:,}" * (self.rows.step > 1)
         agreement = "agrees" if self.trick_agrees else "DISAGREES"
         return "\n\n".join(
@@ -252,7 +274,7 @@ class ColumnsReport(_Comparison):
 
     @property
     def grade(self) -> Any:
-        """One of "good", "fair" and "poor" for each column, by its error in var alone."""
+        """One of "good", "fair" and "poor" for each column, by its variances alone."""
         return self._grade()
 
     @property
@@ -280,6 +302,7 @@ class ColumnsReport(_Comparison):
                 name: getattr(self, name)
                 for name in ("var_error", "var_error_in_se", "loss", "kl", "grade")
             },
+            **{f"var_error_{name}": error for name, error in self.effect_errors.items()},
         }
         return {name: values[self.ranking] for name, values in found.items()}
 

@@ -193,7 +193,7 @@ def clean(
 
 
 def prior_values(name: str, value: Numbers) -> Floats:
-    """Return a checked copy of a prior's `mean` or a variance. A mean of -inf stands for a rate of 0."""
+    """Return a checked copy of a `mean` or a variance. A mean of -inf stands for a rate of 0."""
     values = np.array(as_numbers(name, value), dtype=np.float64)
     if name.startswith("var"):
         inside, span = (values >= 0) & (values <= MAX_VAR), f"0 to the limit of {MAX_VAR:g}"

@@ -1,6 +1,6 @@
 """Covariates: from an array or data frame to a design that remembers its coding."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, compress, pairwise
@@ -21,7 +21,7 @@ from vebpm_py._data.checks import (
 )
 from vebpm_py._data.errors import BadValueError, Fault, refuse_first
 from vebpm_py._data.group_order import GroupOrder, order_by_group
-from vebpm_py._data.groups import Grouping
+from vebpm_py._data.groups import Grouping, Labels, new_labels, read_groups
 from vebpm_py._data.labels import categorical
 from vebpm_py._data.rows import NO_DESIGN
 
@@ -100,6 +100,25 @@ class Design:
         values = self.values if self else np.empty((0, groups.codes.size))
         coding = replace(self.coding, effects=(groups.name,))
         return Design(values, coding, self.extremes, self.counted & groups.labelled, groups)
+
+    def for_new_rows(
+        self, covariates: Numbers, effects: Labels, policy: Policy, workers: Workers
+    ) -> "Design":
+        """Code new rows as these were. One label can stand for all rows."""
+        labels, design = new_labels(effects, self.groups), NO_COVARIATES
+        if covariates is not None:
+            design = read_design(covariates, None, policy, workers, self)
+        if self.groups is None:
+            return design
+        name, size = self.groups.name, design.counted.size
+        if labels is None:
+            codes = np.full(size, len(self.groups.levels))
+            return design.grouped(Grouping(name, self.groups.levels, codes, np.ones(size, bool)))
+        if not isinstance(labels, Sized) or isinstance(labels, str):
+            labels = [labels] * size
+        if design and len(labels) != size:
+            raise ValueError(f"effects[{name!r}] has {len(labels)} rows but covariates has {size}")
+        return design.grouped(read_groups(name, labels, None, policy, self.groups))
 
     @cached_property
     def by_group(self) -> GroupOrder:

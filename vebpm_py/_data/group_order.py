@@ -10,11 +10,11 @@ from vebpm_py._common.arrays import Floats, Integers
 from vebpm_py._data.groups import Grouping
 from vebpm_py._data.rows import Rows
 from vebpm_py._kernels.groups.order import sort_stably
+from vebpm_py._kernels.thinning import GOLDEN
 
 # Shorter runs do not repay compression, with unequal exposures and with equal ones.
 _LONG_RUN, _LONG_EQUAL_RUN = 200, 16
 _FEW_GROUPS = 64
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def order_by_group(groups: Grouping, values: Floats, categories: int) -> GroupOr
 
 
 def whole_groups(rows: Rows, most: int) -> list[slice]:
-    """Split one column between groups, into an even number of tasks of about `most` rows or fewer."""
+    """Split a column between groups, into an even number of tasks of up to about `most` rows."""
     size, codes = len(rows), rows.design[0]
     count = 2 * -(-size // (2 * most)) if 8 * size > most else 1
     cuts = np.unique(codes.searchsorted(codes[: size : max(-(-size // count), 1)]))
@@ -84,13 +84,12 @@ def whole_groups(rows: Rows, most: int) -> list[slice]:
 
 
 def sample_groups(rows: Rows, categories: int, strides: Floats) -> Rows:
-    """Return about one row in each column's stride: whole groups if there are many, or else a
-    weighted sample of each."""
+    """Return one row in each stride: whole groups if there are many, or else some of each."""
     codes = rows.design[0].astype(np.intp)
     sizes = np.bincount(codes)
     if np.count_nonzero(sizes) < 2 * _FEW_GROUPS:
         return rows.thinned(strides, 1 + categories)
     share = max(1 / strides.max(), _FEW_GROUPS / np.count_nonzero(sizes))
-    kept = (np.cumsum(sizes > 0) * _GOLDEN % 1 < share) | (sizes * _FEW_GROUPS > codes.size)
+    kept = (np.cumsum(sizes > 0) * GOLDEN % 1 < share) | (sizes * _FEW_GROUPS > codes.size)
     places = np.flatnonzero(np.tile(kept[codes], len(rows) // codes.size))
     return replace(rows[places], edges=places.searchsorted(rows.bounds))

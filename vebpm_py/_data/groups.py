@@ -1,18 +1,18 @@
 """Groups of rows: what the user gives, and its labels as codes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers
+from vebpm_py._common.arrays import Booleans, Integers, Numbers
 from vebpm_py._data.checks import Policy, check_length, is_dask, missing_fault
 from vebpm_py._data.errors import Fault, refuse_first
 from vebpm_py._data.labels import categorical
-from vebpm_py._data.rows import Rows
-from vebpm_py._kernels.groups.order import sort_stably
+
+Labels = Mapping[Any, Any] | None
+"""The labels of new rows, by the name of their effect."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Groups:
     >>> import vebpm_py as vb
     >>> site = vb.Groups(["a", "a", "b", "b", "c", "c"])
     >>> round(vb.fit_exact([1, 2, 9, 14, 30, 21], effects={"site": site}).effects["site"].var, 2)
-    1.13
+    1.25
     """
 
     labels: Numbers
@@ -110,3 +110,12 @@ def _positions(argument: str, labels: Any, levels: Any) -> Integers:
     return found
 
 
+def new_labels(effects: Labels, fitted: Grouping | None) -> Any:
+    """Return the labels of new rows, or None if all are of a new level."""
+    if not (effects is None or isinstance(effects, Mapping)):
+        raise TypeError(f"effects must be a dict of labels by name, got {type(effects).__name__}")
+    known = [] if fitted is None else [fitted.name]
+    if unknown := [name for name in effects or () if name not in known]:
+        raise ValueError(f"the fit has no effect {unknown[0]!r}; its effects are {known}")
+    labels = next(iter((effects or {}).values()), None)
+    return labels.labels if isinstance(labels, Groups) else labels

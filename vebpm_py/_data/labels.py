@@ -68,5 +68,3 @@ def categorical(column: Any) -> Any:
         if str(getattr(column, "dtype", "")) == "category"
         else given
     )
-
-

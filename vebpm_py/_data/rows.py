@@ -49,8 +49,12 @@ class Rows:
     def column(self, j: int) -> "Rows":
         """Return the rows of one column, without a copy."""
         begin, end = self.bounds[j : j + 2]
-        starts = (begin % max(values.shape[-1], 1) for values in self.swept)
-        return Rows(*(v[..., k : k + end - begin] for v, k in zip(self.swept, starts, strict=True)))
+
+        def pick(values: Floats) -> Any:
+            first = begin % max(values.shape[-1], 1)
+            return values[..., first : first + end - begin]
+
+        return Rows(*map(pick, self.swept))
 
     @property
     def bounds(self) -> Integers:

@@ -40,7 +40,7 @@ Compiled = tuple[int, int, Matrix, int, OutMatrix]
 """A model, as a sweep reads it.
 
 It has the address of a row likelihood, that of `terms_by_count` or 0, and each number's centre and
-scale. The rest is for `groups.sweep`.
+scale. The rest is for `groups.by_block`.
 """
 
 
@@ -87,7 +87,11 @@ def add_rows(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutM
     """Add the rows' weighted terms to the expansion, by the chain rule through eta."""
     x, _, weight, design = rows
     numbers = scaling.shape[1]
-    categories, row, column = len(design) - numbers, len(out) - numbers - 3, out.shape[1] - numbers - 3
+    categories, row, column = (
+        len(design) - numbers,
+        len(out) - numbers - 3,
+        out.shape[1] - numbers - 3,
+    )
     sums, weighted, z = np.zeros((7, WIDTH)), np.empty((8, _RUN)), np.empty((numbers, _RUN))
     for begin in range(0, x.size, _RUN):
         size = min(_RUN, x.size - begin)

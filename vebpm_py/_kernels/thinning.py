@@ -24,7 +24,7 @@ from vebpm_py._kernels.spans import Columns, counted_from, rows_of
 
 _KINDS, _LANE_NUMBERS = 4096, np.arange(float(WIDTH))
 _FEW_OF_A_SIZE, _FEW_OF_A_LEVEL = 32, 8
-_GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall evenly on rows of any period, such as Sundays.
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall evenly on rows of any period, such as Sundays.
 
 
 @inlined
@@ -64,5 +64,5 @@ def thin(columns: Columns, categories: int, strides: Vector, factor: OutVector) 
                 kept = kept | _rare(seen[2 + k], level, counted, _FEW_OF_A_LEVEL)
             if not len(design):
                 kept = kept | ((count < LARGE_COUNT) & (count == floor(count)))
-            chosen = _wrapped((load(_LANE_NUMBERS, 0) + i) * _GOLDEN, 1) * stride < 1.0
+            chosen = _wrapped((load(_LANE_NUMBERS, 0) + i) * GOLDEN, 1) * stride < 1.0
             store(out, i, where(counted, where(kept, 1.0, where(chosen, stride, 0.0)), 0.0))

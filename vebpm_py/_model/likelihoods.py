@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers, floats, part
-from vebpm_py._kernels.groups.exact import exact_groups
-from vebpm_py._kernels.groups.variational import variational_groups
+from vebpm_py._kernels.groups.integrals import exact_groups
+from vebpm_py._kernels.groups.joint_gaussian import variational_groups
 from vebpm_py._kernels.lanes import WIDTH
 from vebpm_py._kernels.row_terms import exact_terms, exact_terms_apart, variational_terms
 from vebpm_py._kernels.tail_mass import count_tail

@@ -1,18 +1,18 @@
 """The exact posterior, averaged over the uncertainty of the prior."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, Numbers, frozen
+from vebpm_py._common.arrays import Floats, Integers, Numbers, frozen
 from vebpm_py._data.design import Design
 from vebpm_py._model.likelihoods import EXACT, range_terms
 from vebpm_py._posterior.base import Parts
 from vebpm_py._posterior.components import Priors, _MixedPosterior
 from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.observations import Observations
-from vebpm_py._solve.averaging import Nodes
+from vebpm_py._solve.nodes import Nodes
 
 
 class AveragedPosterior(_MixedPosterior):
@@ -36,11 +36,11 @@ class AveragedPosterior(_MixedPosterior):
         """Take rows under the fitted prior, whose extras are as `_priors` names them."""
         vars(self).update(observations=observations, _nodes=nodes, _new=new)
 
-    def __getitem__(self, key: Any) -> "AveragedPosterior":
-        return AveragedPosterior(self.observations[key], self._nodes, self._new)
+    def __getitem__(self, key: Any) -> Self:
+        return type(self)(self.observations[key], self._nodes, self._new)
 
     @cached_property
-    def _plug_in(self) -> ExactPosterior:
+    def _plug_in(self) -> "ExactPosterior | AveragedPosterior":
         return ExactPosterior(self.observations)
 
     @property
@@ -48,11 +48,14 @@ class AveragedPosterior(_MixedPosterior):
         """Each row's log p(x) under the fitted prior."""
         return self._plug_in.log_marginal
 
+    def _prior_means(self, row: Integers, column: Integers) -> tuple[Floats, ...]:
+        return self._nodes.of_rows(row, column, self._new)
+
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
     def _priors(self, x: Floats, upper: Floats, log_s: Floats, *extra: Floats) -> Priors:
         """Take each row's own term out of the posterior of its prior mean: that is its cavity."""
         row, column = np.broadcast_arrays(*(places.astype(np.int64) for places in extra[:2]))
-        var, mode, share, mean, spread = self._nodes.of_rows(row, column, self._new)
+        var, mode, share, mean, spread = self._prior_means(row, column)
         piece, node = np.nonzero(share.any(axis=2))
         share, mean, spread = (values[piece, node] for values in (share, mean, spread))
         known = np.minimum(np.nan_to_num(extra[2]), 1)
@@ -66,9 +69,12 @@ class AveragedPosterior(_MixedPosterior):
             EXACT.terms(low, eta, own_var) if upper is x else range_terms(low, high, eta, own_var)
         )
         _, first, _, second, by_var, _ = terms.reshape(6, used.size, -1)[:, node]
-        # Away from the mode, the curvature changes as a Poisson term's does, at its own pace.
+        # Away from the mode, the curvature changes as a Poisson term's does, at its own pace. Its
+        # mean over a piece is what keeps that piece's mean when the row's term is put back.
         pace = np.nan_to_num(2 * (by_var / second - first)).clip(1e-6, 1)
-        growth = np.expm1(pace * np.nan_to_num(mean - mode[used][node]))
+        growth = np.expm1(
+            pace * np.nan_to_num(mean - mode[used][node] + pace * np.minimum(spread, 0.5) / 2)
+        )
         first, second = known * (first + second * growth / pace), known * second * (1 + growth)
         cavity = spread / np.maximum(1 + second * spread, 0.01)
         return Priors(share, mean - cavity * first, cavity + var[used][node], known)
@@ -77,22 +83,20 @@ class AveragedPosterior(_MixedPosterior):
     def _rate(self) -> Numbers:
         unseen = self.observations.log_s[...] == -np.inf
         rate: Floats = super()._rate
-        return frozen(np.where(unseen, self._plug_in.rate, rate)) if unseen.any() else rate
+        if self._plug_in is self or not unseen.any():
+            return rate
+        return frozen(np.where(unseen, self._plug_in.rate, rate))
 
     def _parts(self, for_moments: bool = False) -> Parts:
         if 0 in self.shape:
-            return self._plug_in._parts()
+            return [(1.0, self.observations)]
         rows, parts = self.observations, super()._parts()
         if not for_moments:
             return parts
         unseen = rows.log_s[...] == -np.inf
-        return [
-            (
-                weight,
-                rows.with_prior(
-                    np.where(unseen, rows.mean[...], own.mean[...]),
-                    np.where(unseen, rows.var[...], own.var[...]),
-                ),
-            )
-            for weight, own in parts
-        ]
+        if self._plug_in is self or not unseen.any():
+            return parts
+        fitted = self._plug_in._parts()
+        if unseen.all():
+            return fitted
+        return [(w * ~unseen, own) for w, own in parts] + [(w * unseen, own) for w, own in fitted]

@@ -140,16 +140,19 @@ class Posterior(Printable, ABC):
         }
         fields["expected"] = np.exp(rows._log_s) * rows.rate
         if above is not None:
-            above = as_numbers("above", above)
-            refuse_first("above", above, Fault(~(above >= 0), "is not a rate of 0 or more"))
-            with np.errstate(divide="ignore"):
-                fields["prob_above"] = rows.sf(np.log(above))
+            fields["prob_above"] = rows._prob_above(above)
         index = (
             pd.MultiIndex.from_product(list(map(range, self.shape)))
             if len(self.shape) > 1
             else None
         )
         return pd.DataFrame({name: np.ravel(values) for name, values in fields.items()}, index)
+
+    @np.errstate(divide="ignore")
+    def _prob_above(self, rate: Numbers) -> Numbers:
+        rate = as_numbers("above", rate)
+        refuse_first("above", rate, Fault(~(rate >= 0), "is not a rate of 0 or more"))
+        return self.sf(np.log(rate))
 
     @property
     def _log_s(self) -> Numbers:

@@ -1,13 +1,14 @@
 """The posterior of counts under a fitted model, wherever those counts live."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from vebpm_py._common.arrays import Column, Derived, Floats, Integers
-from vebpm_py._data.checks import as_numbers, clean, is_dask
+from vebpm_py._common.workers import Workers
+from vebpm_py._data.checks import LENIENT, as_numbers, clean, is_dask
 from vebpm_py._data.counts import Checked, Counts
 from vebpm_py._data.design import Design
 from vebpm_py._data.gate import Data
@@ -18,9 +19,13 @@ from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.gaussian import VariationalPosterior
+from vebpm_py._posterior.grouped import GroupedPosterior, variational_in_groups
+from vebpm_py._posterior.levels import of_levels
 from vebpm_py._posterior.observations import Observations, observed
 from vebpm_py._posterior.ranged import RangePosterior
-from vebpm_py._solve.averaging import Averaging, Nodes
+from vebpm_py._solve.averaging import Averaging
+from vebpm_py._solve.nodes import Nodes
+from vebpm_py._solve.solver import Solution, Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,8 @@ class Fitted:
     model: Model
     theta: Floats
     averaging: Averaging | Nodes | None = None
+    known: Averaging | None = None
+    """With groups, the one node at which the parameters are taken as known."""
 
     def of_data(self, data: Data) -> Posterior:
         """Return the posterior of the data that was fitted."""
@@ -41,7 +48,7 @@ class Fitted:
         weight = data.ranges.weight if data.ranges else counts.weights[:, 0]
         posterior = self.of_rows(observations_of(counts, self.model, self.theta), None, 0, weight)
         if data.ranges and data.ranges.upper is not None:
-            assert not isinstance(posterior, VariationalPosterior)
+            assert isinstance(posterior, ExactPosterior | AveragedPosterior)
             return RangePosterior(posterior, data.ranges.upper)
         return posterior
 
@@ -59,29 +66,48 @@ class Fitted:
 
     def of_rows(
         self, rows: Observations, row: Any, column: Any, weight: Any, new: Design | None = None
-    ) -> ExactPosterior | AveragedPosterior | VariationalPosterior:
+    ) -> Posterior:
         """Return the posterior of rows that are under the fitted prior.
 
         They stand at these rows of a design, or for None at all of them, and had these weights in
         the fit.
         """
-        nodes = self.averaging
-        if isinstance(nodes, Averaging):
-            nodes = nodes.reaching(new) if new else nodes
+        nodes, known = self.averaging, None
+        if isinstance(nodes, Averaging) or self.known:
             columns, places = np.unique(column, return_inverse=True)
-            nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
             column = places.reshape(np.shape(column))
-        if nodes is None or 0 in rows.shape:
-            return (ExactPosterior if self.model.likelihood == EXACT else VariationalPosterior)(
-                rows
-            )
+            if isinstance(nodes, Averaging):
+                nodes = nodes.reaching(new) if new else nodes
+                nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
+            known = cache(partial(self.known.for_rows, columns)) if self.known else None
+        is_exact = self.model.likelihood == EXACT
+        if not (nodes or known) or 0 in rows.shape:
+            return (ExactPosterior if is_exact else VariationalPosterior)(rows)
         if not self.model.design:
             row = 0
         elif row is None:
             row = np.arange(rows.shape[0])
         weight = 1.0 if np.min(weight, initial=1) >= 1 else weight
-        extra = tuple(np.asarray(values, float) for values in (row, column, weight))
-        return AveragedPosterior(replace(rows, extra=extra), nodes, new)
+        rows = replace(rows, extra=tuple(np.asarray(v, float) for v in (row, column, weight)))
+        if known is None:
+            assert nodes is not None
+            return AveragedPosterior(rows, nodes, new)
+        if not is_exact:
+            return variational_in_groups(rows, known(), new)
+        return GroupedPosterior(rows, nodes or known(), new, known if nodes else None)
+
+    def of_levels(self, shape: tuple[int, ...], workers: Workers) -> Posterior:
+        """Return the posterior of the levels, and for a matrix levels x columns."""
+        if len(shape) == 1:
+            return self._of_levels(None, np.arange(shape[0]), np.zeros((), int), workers)
+        nothing, one = np.broadcast_to(0.0, shape), np.ones((1, 1))
+        return MatrixPosterior(self._of_levels, Checked(nothing, one, one, LENIENT, workers, {}))
+
+    def _of_levels(self, _: Any, level: Integers, column: Integers, workers: Workers) -> Posterior:
+        source = self.averaging.always if isinstance(self.averaging, Averaging) else self.known
+        assert source is not None
+        columns, places = np.unique(column, return_inverse=True)
+        return of_levels(source.for_rows(columns), level, places.reshape(column.shape), workers)
 
     def _on_cluster(self, counts: Counts) -> DaskPosterior:
         import dask.array as da
@@ -124,3 +150,9 @@ def _means(model: Model, theta: Floats, key: Any) -> Floats:
 
 def _dense(values: Any) -> Any:
     return values.map_blocks(partial(as_numbers, "x"), meta=np.empty((0, 0), values.dtype))
+
+
+def plugged_in(model: Model, solver: Solver, solution: Solution) -> Fitted:
+    """Return what gives posteriors under the estimates alone."""
+    known = Averaging(model, solver, solution, averages=False) if model.sds else None
+    return Fitted(model, solution.theta, known=known)

@@ -12,6 +12,7 @@ from vebpm_py._data.checks import MAX_VAR, check_level, prior_values
 from vebpm_py._model.likelihoods import EXACT, VARIATIONAL, Likelihood
 from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._results import uncertainty
+from vebpm_py._results.effects import ExactEffect
 from vebpm_py._results.fits import Fit, by_name
 from vebpm_py._results.inference import (
     CoefficientTest,
@@ -20,6 +21,7 @@ from vebpm_py._results.inference import (
     posterior_tests,
     weighted_sums,
 )
+from vebpm_py._results.printing import footnotes
 from vebpm_py._solve.averaging import Averaging
 from vebpm_py._solve.solver import Solution
 
@@ -41,6 +43,7 @@ class ExactFit(Fit):
     _share: bool = field(default=False, kw_only=True)
 
     _likelihood = EXACT
+    _effect = ExactEffect
 
     @cached_property
     def _averaging(self) -> Averaging:
@@ -48,7 +51,7 @@ class ExactFit(Fit):
 
     @property
     def _fitted(self) -> Fitted:
-        return Fitted(self._model, self._solution.theta, self._averaging)
+        return replace(self._plugged_in, averaging=self._averaging)
 
     def column(self, j: int | str) -> Self:
         """Return the fit of one column of a matrix, by position or name, as that of a vector."""
@@ -63,12 +66,15 @@ class ExactFit(Fit):
 
     def _by_parameter(self, values: Floats) -> list[Any]:
         """Split values in the order of the model's names into those of mean, var and coef."""
-        return [self._per_column(part) for part in (values[:, 0], values[:, -1], values[:, 1:-1])]
+        coef = values[:, 1 : 1 + len(self.coef_names)]
+        return [self._per_column(part) for part in (values[:, 0], values[:, -1], coef)]
 
     @property
     def _errors_by_name(self) -> Floats:
         model, solution = self._model, self._solution
         errors = np.sqrt(solution.variances[:, [-1, *model.places[1:]]]) * model.units[model.places]
+        sds = solution.theta[:, model.sds]
+        errors[:, -len(model.variances) : -1] *= np.where(sds > 0, 2 * sds, np.nan)
         return np.where(np.isfinite(model.estimates(solution.theta)), errors, np.nan)
 
     @cached_property
@@ -77,7 +83,7 @@ class ExactFit(Fit):
         return uncertainty.StandardErrors(*self._by_parameter(self._errors_by_name))
 
     def confidence_interval(self, level: float = 0.95) -> uncertainty.ConfidenceIntervals:
-        """Return profile-likelihood intervals of `mean`, `var` and `coef`.
+        """Return profile-likelihood intervals of `mean`, `var`, `coef` and the `effects`.
 
         At var = 0 the interval for var starts at 0, and covers more often than `level`. A held
         parameter, and a fit that did not converge, get NaN.
@@ -85,15 +91,20 @@ class ExactFit(Fit):
         check_level(level)
         ends = self._solver.intervals(self._model, self._solution, uncertainty.z_score(level))
         mean, var, coef = self._by_parameter(ends)
-        if len(self.shape) == 1:
-            mean, var = tuple(mean.tolist()), tuple(var.tolist())
-        return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names)
+        rest = ends[:, 1 + len(self.coef_names) : -1].swapaxes(0, 1)
+        pairs = [mean, var, *map(self._per_column, rest)]
+        mean, var, *others = pairs if self.shape[1:] else [tuple(own.tolist()) for own in pairs]
+        effects = dict(zip(self.effects, others, strict=True))
+        return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names, effects)
 
     @cached_property
     def coef_covariance(self) -> Floats:
         """The covariance of `coef` from the observed information; NaN as in `standard_error`."""
-        loads = np.array([self._model.contrast({name: 1}) for name in self._model.names[:-1]])
-        return self._per_column(covariances(self._averaging, loads[1:]))  # type: ignore[no-any-return]
+        return self._per_column(covariances(self._averaging, self._loads[1:]))  # type: ignore[no-any-return]
+
+    @property
+    def _loads(self) -> Floats:
+        return np.array([self._model.contrast({name: 1}) for name in ("mean", *self.coef_names)])
 
     def test(self, contrast: str | Mapping[str, float], level: float = 0.95) -> CoefficientTest:
         """Test whether a coefficient, or a weighted sum of them, is 0.
@@ -122,37 +133,50 @@ class ExactFit(Fit):
     def summary(self, level: float = 0.95) -> Summary:
         """Return each estimate with its interval at this level, its rate ratio and its p-value.
 
-        They come from the averaged posterior, but that var's p-value is `overdispersion_test`'s.
+        They come from the averaged posterior, but that a variance's p-value is its boundary test's.
         """
         check_level(level)
         model, averaging = self._model, self._averaging
-        loads = np.array([model.contrast({name: 1}) for name in model.names[:-1]])
-        of_var = np.full((3, len(averaging.proper), 1), np.nan)
-        if "var" not in model.held:
-            ends = [averaging.sd.quantile(p) ** 2 for p in ((1 - level) / 2, (1 + level) / 2)]
-            of_var[..., 0] = np.where(
-                averaging.proper, [*ends, np.ravel(self.overdispersion_test().pvalue)], np.nan
-            )
-        found = np.concatenate([posterior_tests(averaging, loads, level), of_var], axis=2)
+        of_vars = np.full((3, len(averaging.proper), len(model.variances)), np.nan)
+        for k, (name, place) in enumerate(model.variances.items()):
+            if name not in model.held:
+                ends = [averaging.sds[place].quantile((1 + side * level) / 2) for side in (-1, 1)]
+                own = [*np.square(ends), np.ravel(self._test_variance(name).pvalue)]
+                of_vars[..., k] = np.where(averaging.proper, own, np.nan)
+        found = np.concatenate([posterior_tests(averaging, self._loads, level), of_vars], axis=2)
         fields = np.array([model.estimates(self._solution.theta), self._errors_by_name, *found])
         tests = {name: CoefficientTest(*fields[..., k]) for k, name in enumerate(model.names)}
-        title, *lines = repr(self).splitlines()
-        notes = "\n".join(line for line in lines if line.startswith(("  loglik ", "  Note: ")))
-        return Summary(level, title, self.column_names if self.shape[1:] else None, tests, notes)
+        columns = self.column_names if self.shape[1:] else None
+        title, notes = self._title(), "" if columns else footnotes(model, self.to_dict())
+        return Summary(level, title, columns, tests, notes, len(model.variances))
 
     def _tests(self) -> dict[str, Any]:
-        if "var" in self._model.held:
-            return {}
-        found = self.overdispersion_test()
-        return {**vars(found), "qvalue": found.qvalue}
+        fields = {}
+        endings = [*(f"_{name}" for name in self.effects), ""]
+        for name, ending in reversed(list(zip(self._model.variances, endings, strict=True))):
+            if name not in self._model.held:
+                found = self._test_variance(name)
+                for kind in ("statistic", "pvalue", "qvalue"):
+                    fields[kind + ending] = getattr(found, kind)
+        return fields
 
     def overdispersion_test(self) -> uncertainty.OverdispersionTest:
         """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""
-        if "var" in self._model.held:
-            raise ValueError("var was held fixed, so there is no estimate of it to test")
-        gain = self._solution.value - self._maximum(EXACT, var=0.0).value
-        found = uncertainty.overdispersion(np.where(self._solution.theta[:, -1] > 0, gain, 0))
-        return uncertainty.OverdispersionTest(*map(self._per_column, found))
+        return self._test_variance("var")
+
+    def _test_variance(self, name: str) -> uncertainty.OverdispersionTest:
+        if name in self._model.held:
+            raise ValueError(f"{name} was held fixed, so there is no estimate of it to test")
+        if name not in self._variance_tests:
+            gain = self._solution.value - self._maximum(EXACT, **{name: 0.0}).value
+            above = self._solution.theta[:, self._model.variances[name]] > 0
+            found = map(self._per_column, uncertainty.overdispersion(np.where(above, gain, 0)))
+            self._variance_tests[name] = uncertainty.OverdispersionTest(*found)
+        return self._variance_tests[name]
+
+    @cached_property
+    def _variance_tests(self) -> dict[str, uncertainty.OverdispersionTest]:
+        return {}
 
     def profile(self, var: Numbers = None) -> uncertainty.Profile:
         """Return the profile log-likelihood and ELBO at these variances, or around the estimate."""
@@ -191,4 +215,5 @@ class ExactFit(Fit):
 
     def _errors(self) -> dict[str, Any]:
         errors = self.standard_error
-        return by_name("se_", errors.mean, errors.var, errors.coef, self.coef_names)
+        effects = {f"se_var_{n}": ExactEffect(self, n).standard_error.var for n in self.effects}
+        return by_name("se_", errors.mean, errors.var, errors.coef, self.coef_names) | effects

@@ -1,6 +1,6 @@
 """What every fit returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -11,16 +11,17 @@ from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import MAX_MEAN, Policy, as_numbers
-from vebpm_py._data.design import read_design
+from vebpm_py._data.groups import Labels
 from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._model.likelihoods import VARIATIONAL, Likelihood
 from vebpm_py._model.model import Model
 from vebpm_py._model.priors import Prior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.distribution import PoissonLogNormal
-from vebpm_py._posterior.fitted import Fitted
+from vebpm_py._posterior.fitted import Fitted, plugged_in
 from vebpm_py._posterior.observations import Observations, read_observations
-from vebpm_py._results.printing import describe_columns, describe_vector
+from vebpm_py._results.effects import FittedEffect
+from vebpm_py._results.printing import describe_columns, describe_vector, footnotes, title
 from vebpm_py._results.status import BY_CODE, Status
 from vebpm_py._solve.solver import Solution, Solver
 
@@ -37,6 +38,8 @@ class Fit(Printable):
         For a variational fit, both are q.
     coef : ndarray
         The covariates' coefficients, in the order of `coef_names`; empty without covariates.
+    effects : dict
+        A `FittedEffect` for each of the effects; empty without them.
     status : Status
     converged : bool
     n_iter : int
@@ -62,6 +65,7 @@ class Fit(Printable):
     _solution: Solution = field(kw_only=True)
 
     _likelihood: ClassVar[Likelihood]
+    _effect: ClassVar[type[FittedEffect]] = FittedEffect
 
     @classmethod
     def _solve(cls, model: Model, solver: Solver, start: Floats | None = None) -> Self:
@@ -75,7 +79,12 @@ class Fit(Printable):
         ending = BY_CODE[codes], solution.converged, n_iter, solution.trace[:, : n_iter.max() + 1]
         mean, var, *fields = (
             _shaped(solver.data.shape, values)
-            for values in (found[:, 0], found[:, -1], found[:, 1 : 1 + len(model.coef_names)], *ending)
+            for values in (
+                found[:, 0],
+                found[:, -1],
+                found[:, 1 : 1 + len(model.coef_names)],
+                *ending,
+            )
         )
         return cls(Prior(mean, var), *fields, _model=model, _solver=solver, _solution=solution)
 
@@ -90,11 +99,21 @@ class Fit(Printable):
     @cached_property
     def plug_in_posterior(self) -> Posterior:
         """The posterior under the fitted prior alone, as if that were known."""
-        return Fitted(self._model, self._solution.theta).of_data(self._solver.data)
+        return self._plugged_in.of_data(self._solver.data)
+
+    @cached_property
+    def _plugged_in(self) -> Fitted:
+        return plugged_in(self._model, self._solver, self._solution)
 
     @property
     def _fitted(self) -> Fitted:
-        return Fitted(self._model, self._solution.theta)
+        return self._plugged_in
+
+    @cached_property
+    def effects(self) -> Mapping[Any, FittedEffect]:
+        """Each effect's variance and levels, by the name that it was given."""
+        names = self._model.design.coding.effects
+        return {name: self._effect(self, name) for name in names}
 
     @property
     def method(self) -> str:
@@ -138,7 +157,9 @@ class Fit(Printable):
             raise ValueError(f"{self.column_names.count(j)} columns are called {j!r}")
         return self.column_names.index(j) if isinstance(j, str) else range(self.shape[1])[j]
 
-    def predictive(self, s: Numbers = 1, *, covariates: Numbers = None) -> PoissonLogNormal:
+    def predictive(
+        self, s: Numbers = 1, *, covariates: Numbers = None, effects: Labels = None
+    ) -> PoissonLogNormal:
         """Return the distribution of the counts of new rows.
 
         That of an exact fit averages over the prior's uncertainty, but for its moments.
@@ -149,10 +170,13 @@ class Fit(Printable):
             Their exposures.
         covariates : array_like or data frame, optional
             Theirs, if the fit has any.
+        effects : dict, optional
+            ``{name: labels}``. A level that the fit has seen brings its posterior. Any other, and
+            every row if this is left out, is a new level with an effect from the prior.
         """
-        check_indexes(s=s, covariates=covariates)
+        check_indexes(s=s, covariates=covariates, effects=effects)
         s, policy = self._exposures(s), Policy(has_options=False)
-        return self._new_rows(0, 0, covariates, policy, Workers()).predictive(s)
+        return self._new_rows(0, 0, covariates, effects, policy, Workers()).predictive(s)
 
     def posterior_for(
         self,
@@ -160,16 +184,20 @@ class Fit(Printable):
         s: Numbers = 1,
         *,
         covariates: Numbers = None,
+        effects: Labels = None,
         nan_policy: str = "raise",
         allow_fractional: bool = False,
         threads: int | None = None,
     ) -> Posterior:
-        """Return the posterior of new rows, which were not fitted; arguments as for the fit."""
+        """Return the posterior of new rows, which were not fitted; arguments as for the fit.
+
+        `effects` is as for `predictive`. Each new row is weighed alone against the fit.
+        """
         policy = Policy(nan_policy, allow_fractional)
-        check_indexes(x=x, s=s, covariates=covariates)
+        check_indexes(x=x, s=s, covariates=covariates, effects=effects)
         check_columns(self._solver.data.names, x=x if len(self.shape) == 2 else None)
         return self._new_rows(
-            as_numbers("x", x), self._exposures(s), covariates, policy, Workers(threads)
+            as_numbers("x", x), self._exposures(s), covariates, effects, policy, Workers(threads)
         )
 
     def _exposures(self, s: Numbers) -> Numbers:
@@ -179,7 +207,13 @@ class Fit(Printable):
         return s[:, None] if len(self.shape) == 2 and s.ndim == 1 else s
 
     def _new_rows(
-        self, x: Numbers, s: Numbers, covariates: Numbers, policy: Policy, workers: Workers
+        self,
+        x: Numbers,
+        s: Numbers,
+        covariates: Numbers,
+        effects: Labels,
+        policy: Policy,
+        workers: Workers,
     ) -> Posterior:
         if (covariates is None) == bool(self.coef_names):
             expected = f"the covariates {self.coef_names}" if self.coef_names else "no covariates"
@@ -187,9 +221,10 @@ class Fit(Printable):
         theta, design, row = self._solution.theta, None, np.zeros((), int)
         column = np.arange(len(theta)).reshape(self.shape[1:])
         mean = theta[column, -2]
-        if covariates is not None:
-            design = read_design(covariates, None, policy, workers, self._model.design)
+        if self._model.design or effects:
+            design = self._model.design.for_new_rows(covariates, effects, policy, workers)
             row = np.arange(design.counted.size).reshape(-1, *(1,) * column.ndim)
+            row = row if covariates is not None or row.size > 1 else np.zeros((), int)
             mean = self._model.prior_means(theta, slice(None), design)[row, column]
             s = s if design.counted.all() else np.where(design.counted[row], s, np.nan)
         # A covariate's extreme value can give a lower rate than any that a user may state.
@@ -205,6 +240,7 @@ class Fit(Printable):
         """Return the estimates by name: numbers for a vector, arrays for a matrix."""
         return {
             **by_name("", self.prior.mean, self.prior.var, self.coef, self.coef_names),
+            **{f"var_{name}": effect.var for name, effect in self.effects.items()},
             **self._errors(),
             self._likelihood.objective: self._per_column(self._solution.value),
             **{name: getattr(self, name) for name in ("status", "converged", "n_iter")},
@@ -219,7 +255,8 @@ class Fit(Printable):
     def to_frame(self) -> Any:
         """Return `to_dict` as a pandas data frame, with a row for each column of x.
 
-        An exact fit adds the `statistic`, `pvalue` and `qvalue` of its `overdispersion_test`.
+        An exact fit adds the `statistic`, `pvalue` and `qvalue` of its `overdispersion_test`,
+        and the same of each effect's `test`, with its name after them.
         """
         import pandas as pd
 
@@ -228,12 +265,15 @@ class Fit(Printable):
         frame["status"] = pd.Categorical(list(map(str, frame["status"])), list(map(str, Status)))
         return frame
 
+    def _title(self) -> str:
+        return title(self._model, self.shape, self.status)
+
     def __repr__(self) -> str:
+        fields = self.to_dict()
         if len(self.shape) == 2:
-            return describe_columns(
-                self.method.title(), self.shape, self.column_names, self.to_dict()
-            )
-        return describe_vector(self._model, self.shape[0], self.to_dict())
+            return f"{self._title()}\n{describe_columns(self._model, self.column_names, fields)}"
+        parts = self._title(), describe_vector(self._model, fields), footnotes(self._model, fields)
+        return "\n".join(parts)
 
 
 def by_name(prefix: str, mean: Any, var: Any, coef: Floats, names: Sequence[str]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable, table
 from vebpm_py._model.model import Model
 from vebpm_py._posterior.inversion import invert
-from vebpm_py._solve.averaging import Averaging, Nodes, nodes_of
+from vebpm_py._solve.averaging import Averaging
 from vebpm_py._solve.batches import Batch, hessian, over_batches
+from vebpm_py._solve.nodes import Nodes, nodes_of, rule_sizes
 
 _NODES = 12  # More than rows need, since small p-values come from the far tail of sd.
 _SHOWN = 5
@@ -92,6 +93,8 @@ class Summary(Printable):
     _columns: list[Any] | None
     _tests: dict[str, CoefficientTest]
     _notes: str
+    _variances: int
+    """So many of the last parameters have no rate ratio."""
 
     def _fields(self) -> dict[str, Any]:
         """Return each field as columns x parameters."""
@@ -99,7 +102,7 @@ class Summary(Printable):
         found = {n: np.column_stack([getattr(t, n) for t in self._tests.values()]) for n in names}
         with np.errstate(over="ignore"):
             ratios = np.exp([found[name] for name in ("estimate", "low", "high")])
-        ratios[..., -1] = np.nan
+        ratios[..., -self._variances :] = np.nan
         found |= dict(zip(("rate_ratio", "rate_ratio_low", "rate_ratio_high"), ratios, strict=True))
         return {
             name: v for name, v in found.items() if name != "qvalue" or self._columns is not None
@@ -136,7 +139,8 @@ class Summary(Printable):
         lines = [self._title]
         for j, column in enumerate((self._columns or [None])[:_SHOWN]):
             rows = [[name, *(v[j, k] for v in shown)] for k, name in enumerate(self._tests)]
-            rows[-1][-3:] = "", "", ""
+            for row in rows[-self._variances :]:
+                row[-3:] = "", "", ""
             lines.append(table([(header[0] if column is None else column, *header[1:]), *rows]))
         return "\n".join(
             lines + ["  ..."] * (len(self._columns or ()) > _SHOWN) + [self._notes]
@@ -163,10 +167,9 @@ class _Gaussians:
 
 def posterior_tests(averaging: Averaging, loads: Floats, level: float) -> Floats:
     """Return the low, high and p-value of each row of loads . theta, as 3 x columns x loads."""
-    model = averaging.model
-    sd = None if "var" in model.held else averaging.sd
+    model, sizes = averaging.model, rule_sizes(averaging.model, averaging.sds, _NODES)
     nodes = partial(
-        nodes_of, model, averaging.solution, averaging.proper, sd, _NODES, averaging.tilts
+        nodes_of, model, averaging.solution, averaging.proper, averaging.sds, sizes, averaging.tilts
     )
     found = over_batches(averaging.solver.data, lambda batch: _tested(nodes(batch), loads, level))
     low, high, below, above = np.concatenate(found, axis=1)

@@ -10,46 +10,56 @@ from vebpm_py._results.status import MEANING, Status
 _SHOWN = 5
 
 
-def describe_vector(model: Model, size: int, fields: dict[str, Any]) -> str:
-    covariates, objective = model.names[1:-1], model.likelihood.objective
-    keys, status = ["mean", *(f"coef_{name}" for name in covariates), "var"], fields["status"]
-    columns: list[list[Any]] = [
-        ["", "mean", *covariates, "var"],
-        ["estimate", *map(fields.get, keys)],
-    ]
+def title(model: Model, shape: tuple[int, ...], status: Any) -> str:
+    groups, size = model.design.groups, f"{shape[0]:,} rows"
+    if len(shape) == 2:
+        size += f" x {shape[1]:,} columns"
+        status = ", ".join(f"{count:,} {own}" for own, count in Counter(status).most_common())
+    if groups is not None:
+        size += f" in {len(groups.levels):,} levels of {groups.name}"
+    return f"{model.likelihood.method.title()} fit of {size}: {status}"
+
+
+def _effect_keys(model: Model) -> list[str]:
+    return [f"var_{name}" for name in model.design.coding.effects]
+
+
+def describe_vector(model: Model, fields: dict[str, Any]) -> str:
+    coefficients = [f"coef_{name}" for name in model.coef_names]
+    keys = ["mean", *coefficients, *_effect_keys(model), "var"]
+    columns: list[list[Any]] = [["", *model.names], ["estimate", *map(fields.get, keys)]]
     if "se_mean" in fields:
         columns.append(["std. error", *(fields[f"se_{key}"] for key in keys)])
-        if covariates:
-            columns.append(
-                [
-                    "z",
-                    "",
-                    *(
-                        f"{fields[key] / fields[f'se_{key}']:.2f}".replace("nan", "n/a")
-                        for key in keys[1:-1]
-                    ),
-                    "",
-                ]
-            )
-    columns.append(["", *("held" * (key in model.held) for key in keys)])
-    lines = [
-        f"{model.likelihood.method.title()} fit of {size:,} rows: {status}",
-        table(list(zip(*columns, strict=True))),
-        f"  {objective} {number(fields[objective])}",
-    ]
-    if status == Status.BOUNDARY and "se_var" in fields:
-        lines.append(f"  Note: {MEANING[status]}; it has no standard error there.")
-    elif status in MEANING:
-        lines.append(f"  Note: {MEANING[status]}.")
-    return "\n".join(lines)
+        if coefficients:
+            z = [f"{fields[key] / fields[f'se_{key}']:.2f}" for key in coefficients]
+            blanks = [""] * len(model.variances)
+            columns.append(["z", "", *(own.replace("nan", "n/a") for own in z), *blanks])
+    columns.append(["", *("held" * (name in model.held) for name in model.names)])
+    return table(list(zip(*columns, strict=True)))
 
 
-def describe_columns(
-    kind: str, shape: tuple[int, ...], names: list[Any], fields: dict[str, Any]
-) -> str:
-    tally = [f"{count:,} {status}" for status, count in Counter(fields["status"]).most_common()]
-    title = f"{kind} fit of {shape[0]:,} rows x {shape[1]:,} columns: {', '.join(tally)}"
-    shown = [key for key in ("mean", "var", "se_var", "loglik", "elbo", "status") if key in fields]
+def footnotes(model: Model, fields: dict[str, Any]) -> str:
+    """Return a vector's objective, and what its status means."""
+    objective, status = model.likelihood.objective, fields["status"]
+    notes = [MEANING[status]] if status in MEANING else []
+    if status == Status.BOUNDARY:
+        keys = zip(model.variances, [*_effect_keys(model), "var"], strict=True)
+        at_zero = [name for name, key in keys if fields[key] == 0 and name not in model.held]
+        within = "within each level, " * bool(model.sds)
+        notes = [
+            within + MEANING[status]
+            if name == "var"
+            else f"the levels differ no more than their rows would make them, so {name} is 0"
+            for name in at_zero
+        ]
+        notes = [note + "; it has no standard error there" * ("se_var" in fields) for note in notes]
+    return "\n".join(
+        [f"  {objective} {number(fields[objective])}", *(f"  Note: {n}." for n in notes)]
+    )
+
+
+def describe_columns(model: Model, names: list[Any], fields: dict[str, Any]) -> str:
+    keys = "mean", *_effect_keys(model), "var", "se_var", "loglik", "elbo", "status"
+    shown = [key for key in keys if key in fields]
     rows = zip(names[:_SHOWN], *(fields[key] for key in shown), strict=False)
-    more = ["  ..."] if len(names) > _SHOWN else []
-    return "\n".join([title, table([("column", *shown), *rows]), *more])
+    return table([("column", *shown), *rows]) + "\n  ..." * (len(names) > _SHOWN)

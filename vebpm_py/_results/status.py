@@ -18,7 +18,7 @@ class Status(StrEnum):
 
     CONVERGED = "converged"
     BOUNDARY = "boundary"
-    """The maximum is at var = 0."""
+    """The maximum is at var = 0, or where an effect's variance is 0."""
     NO_COUNTS = "no_counts"
     """Every count is 0, so the mean is -inf."""
     UNBOUNDED = "unbounded"

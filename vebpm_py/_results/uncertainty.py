@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.display import Printable, number, table
 from vebpm_py._model.likelihoods import range_terms
-from vebpm_py._model.model import Model
+from vebpm_py._model.model import Model, variance_name
 from vebpm_py._results.inference import q_values
 from vebpm_py._solve.batches import expand_terms, hessian, linear_predictor
 from vebpm_py._solve.solver import Solution, Solver
@@ -49,6 +50,8 @@ class ConfidenceIntervals(Printable):
     coef: Floats
     level: float
     coef_names: tuple[str, ...]
+    effects: dict[Any, Numbers]
+    """Of each effect's variance, by its name."""
 
     def __repr__(self) -> str:
         title = f"{100 * self.level:g}% profile-likelihood intervals"
@@ -56,14 +59,15 @@ class ConfidenceIntervals(Printable):
             first = [(j, *self.mean[j], *self.var[j]) for j in range(min(len(self.mean), 5))]
             header = "column", "mean low", "mean high", "var low", "var high"
             return f"{title} of {len(self.mean):,} columns\n{table([header, *first])}"
-        names, ends = ("mean", *self.coef_names, "var"), (self.mean, *self.coef, self.var)
+        names = "mean", *self.coef_names, *map(variance_name, self.effects), "var"
+        ends = self.mean, *self.coef, *self.effects.values(), self.var
         rows = [(name, *pair) for name, pair in zip(names, ends, strict=True)]
         return f"{title}\n{table([('', 'low', 'high'), *rows])}"
 
 
 @dataclass(frozen=True, eq=False)
 class OverdispersionTest:
-    """The likelihood-ratio test of var = 0, whose null is half 0 and half chi-squared(1).
+    """The likelihood-ratio test of a variance of 0, whose null is half 0 and half chi-squared(1).
 
     Examples
     --------

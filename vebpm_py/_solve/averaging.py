@@ -1,124 +1,26 @@
-"""The posterior of the parameters: flat in the coefficients, and exponential in sd."""
+"""The posterior of the parameters: flat in the coefficients, and exponential in each sd."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
+from vebpm_py._common.arrays import Booleans, Floats, Integers
 from vebpm_py._data.design import Design
 from vebpm_py._model.model import Model
-from vebpm_py._solve.batches import Batch, blank_expansion, over_batches
+from vebpm_py._solve.batches import over_batches
 from vebpm_py._solve.collinearity import gram
-from vebpm_py._solve.sd_nodes import refit_columns, spreads
-from vebpm_py._solve.sd_posterior import SdPosterior, sd_posterior
+from vebpm_py._solve.nodes import Nodes, nodes_of, rule_sizes, with_levels
+from vebpm_py._solve.sd_posterior import SdPosterior, level_errors, sd_posterior
 from vebpm_py._solve.solver import Solution, Solver
 
 NEGLIGIBLE = 0.002
 """Averaging that would move no row by this share of its sd is not done."""
 
 _ROW_NODES = 8
-_PIECES = 3
-_SKEWS, _LEAST_SKEW = np.linspace(0, 1.5, 31), 0.1
 
-
-@dataclass(frozen=True, eq=False)
-class Nodes:
-    """Columns x nodes of sd, each with a weight, and the coefficients' mode and expansion there."""
-
-    model: Model
-    weight: Floats
-    theta: Floats
-    expansion: Floats
-    free: Booleans
-
-    def __getitem__(self, columns: Any) -> "Nodes":
-        arrays = self.weight, self.theta, self.expansion, self.free
-        return Nodes(self.model, *(values[columns] for values in arrays))
-
-    def of_rows(self, rows: Integers, columns: Integers, new: Design | None) -> tuple[Floats, ...]:
-        """Describe the prior mean of each of some entries.
-
-        Return nodes x entries of var and of that mean's mode; and pieces x nodes x entries of
-        the weights, means and variances of the Gaussians that make up its posterior.
-        """
-        (rows, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (rows, columns))
-        own, model = self[columns], self.model
-        modes = model.prior_means(own.theta.reshape(-1, model.size), rows, new)
-        modes = modes.T.reshape(*own.weight.shape, -1)
-        pieces = own.mixture(model.loads(rows, new), modes, 1)
-        node = np.arange(own.weight.shape[1])[:, None]
-        return own.theta[j, node, -1], modes[j, node, i], *(v[:, j, node, i] for v in pieces)
-
-    def mixture(self, loads: Floats, modes: Floats, parts: int) -> tuple[Floats, Floats, Floats]:
-        """Return the Gaussians of which the posteriors of loads . theta consist.
-
-        Their weights, means and variances are pieces x columns x nodes x loads. So many `parts`
-        of each are skewed, as a log rate is after few events.
-        """
-        model, free = self.model, self.free[:, None] & (self.weight > 0)[..., None]
-        expansions = self.expansion.reshape(-1, *self.expansion.shape[2:])
-        axes = (0, model.numbers.start) if model.categories else (model.size - 2, model.size - 1)
-        out = np.empty((5, len(expansions), len(loads)))
-        spreads(expansions, free.reshape(-1, model.size), axes, loads, out)
-        variance, *rest = out.reshape(5, *modes.shape)
-        scales, skews = np.array(rest[: 2 * parts : 2]), rest[1::2]
-        scales *= np.sqrt(np.minimum(variance / np.maximum((scales**2).sum(axis=0), 1e-300), 1))
-        # Each number's uncertainty lowers the intercept's mean, as its own does.
-        second, third = self.expansion[..., -3, 0], self.expansion[..., -3, 1]
-        drift = np.divide(
-            third, 2 * second**2, np.zeros_like(third), where=self.free[:, -2:-1] & (second < 0)
-        )
-        mean = (modes + drift[..., None] * model.scaling.shape[1] * loads[:, -2])[None]
-        weight, var = (
-            self.weight[None, ..., None],
-            (variance - (scales**2).sum(axis=0)).clip(0)[None],
-        )
-        for scale, skew in zip(scales, skews, strict=False):
-            shares, centres, widths = _log_gamma(skew)
-            weight, mean, var = (
-                both.reshape(-1, *modes.shape)
-                for both in (
-                    weight[:, None] * shares,
-                    mean[:, None] + scale * centres,
-                    var[:, None] + scale**2 * widths,
-                )
-            )
-        return weight, mean, var
-
-
-def _log_gamma(skew: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the Gaussian pieces of a log-gamma variable with mode 0 and a curvature of 1 there."""
-    shares, table = _log_gamma_table()
-    found = np.array([[np.interp(abs(skew), _SKEWS, values) for values in kind] for kind in table])
-    shares = shares.reshape(-1, *(1,) * skew.ndim)
-    (centres, widths), mild = found, abs(skew) < _LEAST_SKEW
-    mean = (shares * centres).sum(axis=0)
-    var = (shares * (widths + (centres - mean) ** 2)).sum(axis=0)
-    alone = np.arange(_PIECES).reshape(shares.shape) == 0
-    pieces = (
-        np.where(mild, alone, shares),
-        np.where(mild, mean, centres),
-        np.where(mild, var, widths),
-    )
-    return pieces[0], np.sign(skew) * pieces[1], pieces[2]
-
-
-@cache
-def _log_gamma_table() -> tuple[Floats, Floats]:
-    """Split a normal variable into overlapping pieces, and carry each through the quantile map."""
-    from scipy.special import gammaincinv, ndtr
-
-    (outer, shares), (inner, weights) = map(np.polynomial.hermite_e.hermegauss, (_PIECES, 7))
-    skew = np.maximum(_SKEWS, 1e-3)[:, None, None]
-    z = (
-        np.log(gammaincinv(skew**-2, ndtr(0.7**0.5 * outer[:, None] + 0.3**0.5 * inner)) * skew**2)
-        / skew
-    )
-    centres = np.average(z, axis=2, weights=weights)
-    widths = np.average((z - centres[..., None]) ** 2, axis=2, weights=weights)
-    return shares / shares.sum(), np.array([centres.T, widths.T])
+Sds = dict[int, SdPosterior]
+"""The posterior of each sd that is estimated, by the place of its variance in theta."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +31,10 @@ class Averaging:
     solver: Solver
     solution: Solution
     share: bool = False
-    learnt: SdPosterior | None = None
-    """The posterior of sd, if it was learnt with other columns."""
+    learnt: Sds | None = None
+    """The posteriors of the sds, if they are known already, as from other columns."""
+    averages: bool | None = None
+    """Whether to average, or None for where it matters. If not, the one node is the estimate."""
     extent: float = 1.0
     """How far the rows' scaled numbers go from their centres. Those of the fit go to 1."""
 
@@ -140,11 +44,18 @@ class Averaging:
         extent = abs((new.extremes - centre) * scale).max(initial=0)
         if extent <= 1 or (self.matters == self.proper).all():
             return self
-        learnt = self.sd if self.share else self.learnt
+        learnt = self.sds if self.share else self.learnt
         return replace(self, extent=extent, learnt=learnt)
 
+    @cached_property
+    def always(self) -> "Averaging":
+        """Average in every column, as levels need: they are known far better than rows."""
+        if (self.matters == self.proper).all():
+            return self
+        return replace(self, learnt=self.sds, averages=True)
+
     def column(self, j: int, model: Model, solver: Solver) -> "Averaging":
-        learnt = self.sd[j : j + 1] if self.share else None
+        learnt = self._sds_of(slice(j, j + 1)) if self.share else None
         return Averaging(model, solver, self.solution[j : j + 1], learnt=learnt)
 
     @cached_property
@@ -156,6 +67,8 @@ class Averaging:
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def matters(self) -> Booleans:
         """In which columns averaging is not negligible, by a bound from the standard errors."""
+        if self.averages is not None:
+            return self.proper & self.averages
         model, theta, errors = (
             self.model,
             self.solution.theta,
@@ -163,28 +76,52 @@ class Averaging:
         )
         reach = errors[:, model.numbers.start : -2].sum(axis=1) * self.extent
         reach += sum(errors[:, places].max(axis=1) for places in model.categories.values())
-        of_var = (
-            0
-            if "var" in model.held
-            else np.where(errors[:, -2] > 0, errors[:, -2] / theta[:, -1], np.inf)
-        )
-        move = (
-            np.where(reach > 0, reach**2 / 2 / theta[:, -1], 0) + (3 + len(model.names)) * of_var**2
-        )
-        return self.proper & ((move > NEGLIGIBLE) | (theta == -np.inf).any(axis=1))  # type: ignore[no-any-return]
+        finest, relative = theta[:, -1], np.zeros(len(theta))
+        if "var" not in model.held:
+            relative += np.where(errors[:, -2] > 0, errors[:, -2] / finest, np.inf) ** 2
+        for place in model.sds:
+            noise, error = level_errors(model, self.solver, self.solution, place)
+            finest = finest + 1 / (1 / noise + theta[:, place] ** -2)
+            relative += (error / theta[:, place] ** 2) ** 2 if place in self._free else 0
+        move = np.where(reach > 0, reach**2 / 2 / finest, 0) + (3 + len(model.names)) * relative
+        move[(theta == -np.inf).any(axis=1)] = np.inf
+        return self.proper & (move > NEGLIGIBLE)
+
+    @property
+    def _free(self) -> list[int]:
+        return [j for name, j in self.model.variances.items() if name not in self.model.held]
 
     @cached_property
-    def sd(self) -> SdPosterior:
-        """The posterior of sd in every column."""
+    def sds(self) -> Sds:
+        """The posteriors in every column. Each sd is shared separately."""
         if self.learnt is not None:
             return self.learnt
-        found = sd_posterior(self.model, self.solver, self.solution, self.proper)
+        found = self._unshared(self.solver, self.solution, self.proper)
         if not (self.share and self.proper.any()):
             return found
         observations, counts, _ = self.solver.data.totals
-        return found.shared(
-            (counts / np.maximum(observations, 1e-300)).astype(np.float32), self.proper
-        )
+        means = (counts / np.maximum(observations, 1e-300)).astype(np.float32)
+        return {place: sd.shared(means, self.proper) for place, sd in found.items()}
+
+    def _unshared(self, solver: Solver, solution: Solution, wanted: Booleans) -> Sds:
+        """Walk each sd with the others at their best. If all are wide, integrate over those."""
+        sds = {j: sd_posterior(self.model, solver, solution, wanted, j) for j in self._free}
+        wide = wanted & ~np.any([sd.narrowness for sd in sds.values()], axis=0)
+        if len(sds) < 2 or not wide.any():
+            return sds
+        sizes = {j: np.full(wide.size, _ROW_NODES) for j in sds}
+        refit = partial(nodes_of, self.model, solution, wide, sds, sizes, self.tilts)
+        joint = np.concatenate(over_batches(solver.data, lambda batch: refit(batch).weight))
+        joint = joint.reshape(-1, *(_ROW_NODES,) * len(sds))
+        margins = [
+            np.moveaxis(joint, k + 1, 1).reshape(*joint.shape[:2], -1).sum(axis=2)
+            for k in range(len(sds))
+        ]
+        pairs = zip(sorted(sds, reverse=True), margins, strict=True)
+        return {j: sds[j].reweighted(margin, wide) for j, margin in pairs}
+
+    def _sds_of(self, columns: slice | Integers) -> Sds:
+        return {place: sd[columns] for place, sd in self.sds.items()}
 
     def for_rows(self, columns: Integers) -> Nodes:
         """Return the nodes for the rows of some columns: just one where that is enough."""
@@ -197,13 +134,19 @@ class Averaging:
     def _nodes(self, columns: Integers) -> Nodes:
         own = replace(self.solver, data=self.solver.data.columns(columns))
         solution, wanted = self.solution[columns], self.matters[columns]
-        sd = None
-        if "var" not in self.model.held:
-            known = self.share or self.learnt or columns.size == self.proper.size
-            sd = self.sd[columns] if known else sd_posterior(self.model, own, solution, wanted)
-        job = partial(nodes_of, self.model, solution, wanted, sd, _ROW_NODES, self.tilts)
-        parts = [vars(part).values() for part in over_batches(own.data, job)]
-        return Nodes(self.model, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
+        if not wanted.any():
+            sds = {}
+        elif self.share or self.learnt or columns.size == self.proper.size:
+            sds = self._sds_of(columns)
+        else:
+            sds = self._unshared(own, solution, wanted)
+        sizes = rule_sizes(self.model, sds, _ROW_NODES)
+        refit = partial(nodes_of, self.model, solution, wanted, sds, sizes, self.tilts)
+        found = over_batches(own.data, lambda batch: with_levels(refit(batch), batch))
+        if len(found) == 1:
+            return found[0]
+        parts = zip(*(own.arrays for own in found), strict=True)
+        return Nodes(self.model, found[0].of_var, *map(np.concatenate, parts))
 
     @cached_property
     def tilts(self) -> Floats:
@@ -213,32 +156,3 @@ class Averaging:
             products = gram(self.model)[:-1, :-1]
             tilts[:-1, :-1] = 0.5 * products / np.maximum(products.diagonal(), 1e-300)[:, None]
         return tilts
-
-
-def nodes_of(
-    model: Model,
-    solution: Solution,
-    wanted: Booleans,
-    sd: SdPosterior | None,
-    size: int,
-    tilts: Floats,
-    batch: Batch,
-) -> Nodes:
-    """Refit a batch at the nodes of a rule in sd. An unwanted column keeps its estimates."""
-    best, wanted = solution[batch.columns], wanted[batch.columns, None]
-    var, weight = (
-        (best.theta[:, -1:], np.ones((len(wanted), 1)))
-        if sd is None
-        else sd[batch.columns].rule(size)
-    )
-    weight = np.where(wanted, weight, np.arange(weight.shape[1]) == 0)
-    silent = (best.theta == -np.inf) & wanted
-    start, free = np.where(silent, 0, best.theta), (best.free | silent) & wanted
-    free[:, -1] = False
-    theta = start[:, None].repeat(weight.shape[1], axis=1)
-    theta[..., -1] = np.where(wanted & (weight > 0), var, np.nan)
-    expansion = np.zeros((*weight.shape, *blank_expansion(model).shape))
-    flat = expansion.reshape(-1, *expansion.shape[2:])
-    batch.run(model, refit_columns, (start, free, best.scales), floats(silent @ tilts), theta, flat)
-    theta[..., -1] = np.where(np.isnan(theta[..., -1]), best.theta[:, -1:], theta[..., -1])
-    return Nodes(model, weight, theta, expansion, free)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +13,9 @@ from vebpm_py._data.counts import ALL, Counts, as_rows
 from vebpm_py._data.design import Design
 from vebpm_py._data.gate import Data
 from vebpm_py._data.group_order import sample_groups, whole_groups
-from vebpm_py._kernels.groups.sweep import sweep_groups
 from vebpm_py._data.rows import Rows, concatenate
 from vebpm_py._data.summary import STRIDE
+from vebpm_py._kernels.groups.by_block import sweep_groups
 from vebpm_py._kernels.jit import address
 from vebpm_py._kernels.row_terms import terms_by_count
 from vebpm_py._kernels.sweep import Compiled, add_terms, sweep
@@ -78,7 +77,9 @@ class Batch:
             expansion[:] = self.expansion(model, theta)
 
         alone = self.columns.stop - self.columns.start == 1
-        in_python = self.source is not None or model.ranges or (alone and len(self._tasks(model)) > 1)
+        in_python = (
+            self.source is not None or model.ranges or (alone and len(self._tasks(model)) > 1)
+        )
         objective = (
             address(_sweep(model)),
             _compiled(model),
@@ -111,7 +112,9 @@ class Batch:
             task = partial(swept, replace(model, ranges=None), theta)
             parts = replace(self.source, workers=self.workers).reduce(task, _add)
         else:
-            parts = self.workers.map(lambda k: swept(model, theta, self.rows[k]), self._tasks(model))
+            parts = self.workers.map(
+                lambda k: swept(model, theta, self.rows[k]), self._tasks(model)
+            )
         ranges = [
             (rows[piece], upper[piece])
             for rows, upper in (model.ranges.parts if model.ranges else [])
@@ -186,7 +189,9 @@ def _compiled(model: Model, levels: Floats = _NO_LEVELS) -> Compiled:
     return address(model.likelihood.kernel), by_count, model.scaling, method, levels
 
 
-def swept(model: Model, theta: Floats, rows: Rows, _: int = 0, levels: Floats = _NO_LEVELS) -> Floats:
+def swept(
+    model: Model, theta: Floats, rows: Rows, _: int = 0, levels: Floats = _NO_LEVELS
+) -> Floats:
     """Return the expansion of plain counts in one column, on this thread."""
     out = blank_expansion(model)
     _sweep(model)(rows.swept, _compiled(model, levels), theta, out)

@@ -43,7 +43,11 @@ def refuse_confounded(model: Model, weights: Numbers) -> None:
             f"effects[{groups.name!r}] has one level, so its variance cannot be told apart from "
             "the mean; drop it, or hold its var"
         )
-    if sizes.max() == 1 and "var" not in model.held and not (as_numbers("weights", weights) > 1).any():
+    if (
+        sizes.max() == 1
+        and "var" not in model.held
+        and not (as_numbers("weights", weights) > 1).any()
+    ):
         raise ValueError(
             f"effects[{groups.name!r}] has a level for every row, so the variances {name} and var "
             "cannot be told apart; drop it, since var is that effect already, or hold var=0"

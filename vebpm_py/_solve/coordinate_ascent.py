@@ -22,7 +22,7 @@ import numpy as np
 
 from vebpm_py._common.arrays import Booleans
 from vebpm_py._kernels.calls import call, call_python
-from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, helper, merged
+from vebpm_py._kernels.jit import OutMatrix, OutVector, helper, merged
 from vebpm_py._kernels.spans import Swept
 from vebpm_py._kernels.sweep import Compiled
 from vebpm_py._solve.newton import Rules, copy, newton_step, steer_sd
@@ -56,6 +56,7 @@ class Objective(NamedTuple):
 def update_q(objective: Objective, theta: OutVector) -> float:
     """Solve for every row's q under this prior, expand the objective there, and return it."""
     objective.expansion.fill(0.0)
+    _reflect(objective, theta)
     if objective.python:
         copy(theta, objective.theta)
         call_python(objective.python)
@@ -98,20 +99,26 @@ def ascend(
                 return MAX_ITER, n_iter
             fraction = radius / length if length > radius else 1.0
             size = 0.0 if 0.5 * last_size < size < _STALL else size
-        elif size * fraction < 4 * rules.tol:
+        elif size * fraction < min(4 * rules.tol, 0.1 * _STUCK):
             return (MAX_ITER if size > _STUCK else _status(theta, free, rules, flat)), n_iter
         else:
             fraction *= 0.25
         for k in range(theta.size):
             trial[k] = theta[k] + fraction * step[k]
-        for j in range(*objective.sds):
-            trial[j] = abs(trial[j])
 
         # 3. Stop. A step this small is taken on trust: it leaves an error of order tol^2.
         if size <= rules.tol:
+            _reflect(objective, trial)
             copy(trial, theta)
             trace[n_iter + 1] = work[-1, -1]
             return _status(theta, free, rules, flat), n_iter + 1
+
+
+@merged
+def _reflect(objective: Objective, theta: OutVector) -> None:
+    """Bring back each sd that has stepped past 0."""
+    for j in range(*objective.sds):
+        theta[j] = abs(theta[j])
 
 
 @merged

@@ -57,6 +57,7 @@ def _distance(
                 scale = theta[j] + rules.resolution
                 change = scale * math.expm1(change / scale)
             newton = distance + side * change
+        if root < 10 * z + 10:  # An expansion from further out would mislead the next start.
             copy(theta, known)
             copy(expansion, at_known)
         # Where var runs off to its limit, the profile is higher than can be computed.

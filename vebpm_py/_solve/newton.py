@@ -119,10 +119,12 @@ def steer_sd(work: OutMatrix, j: int, sd: float) -> None:
     The sd takes Newton's step with the coefficients, and so reaches a maximum at 0.
     """
     slope, curvature = work[j, -1], work[j, 0]
-    if slope < 0 and curvature * sd > 0.5 * slope:  # Far too large: go two thirds of the way to 0.
-        work[j, 0] = 1.5 * slope / max(sd, 1e-300)
-    elif curvature > 0:  # The slope vanishes at 0, even where that is a minimum.
-        work[j, -1] = max(slope, math.sqrt(curvature))
+    faint = 1e-6 * math.sqrt(abs(curvature))
+    if slope < -faint and curvature * sd > 0.5 * slope:
+        work[j, 0] = 1.5 * slope / sd  # Far too large: go two thirds of the way to 0.
+    elif curvature > 0:  # Too small. The slope vanishes at 0, even where that is a minimum.
+        work[j, -1] = max(slope, faint)
+        work[j, 0] = -work[j, -1] * max(math.sqrt(curvature), 2 / (1 + sd))
 
 
 @helper

@@ -21,7 +21,9 @@ from vebpm_py._kernels.sweep import Compiled
 from vebpm_py._solve.coordinate_ascent import BOUNDARY, MAX_ITER, NO_COUNTS, Objective, ascend
 from vebpm_py._solve.newton import Rules, copy, eliminate, move_var, variance_of
 
-Setup = tuple[Columns, tuple[int, Compiled, tuple[int, int], float, int, OutVector, OutMatrix, OutVector]]
+Setup = tuple[
+    Columns, tuple[int, Compiled, tuple[int, int], float, int, OutVector, OutMatrix, OutVector]
+]
 """Some columns, and the rest of their `Objective`."""
 
 WHOLE_SCAN = 0.0, 8.0  # Above this, var dwarfs every row's noise and the profile has one peak.

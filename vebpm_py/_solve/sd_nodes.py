@@ -12,11 +12,12 @@ from vebpm_py._kernels.jit import (
     OutFlags,
     OutMatrix,
     OutVector,
+    Vector,
     helper,
     kernel,
 )
 from vebpm_py._kernels.spans import rows_of
-from vebpm_py._solve.coordinate_ascent import CONVERGED, Objective, ascend
+from vebpm_py._solve.coordinate_ascent import BOUNDARY, Objective, ascend
 from vebpm_py._solve.newton import Rules, copy, eliminate, move_var, variance_of
 from vebpm_py._solve.peaks import Setup
 
@@ -39,48 +40,58 @@ def _refit(
 ) -> float:
     """Maximise over the coefficients, and return the log of Laplace's integral over them.
 
-    `work` is left as the eliminated expansion.
+    A free variance is maximised over too. `work` is left as the eliminated expansion.
     """
     trace, rules = np.empty(_STEPS + 1), Rules(scales[0], scales[1], math.inf, _TOL, _STEPS)
     status, n_iter = ascend(objective, theta, free, rules, expansion, trace)
+    value, coefficients, any_sd = trace[n_iter], free.copy(), False
+    for j in range(*objective.sds):
+        coefficients[j], any_sd = False, any_sd or free[j]
     copy(expansion, work)
-    eliminate(work, theta, free, rules.flat)
-    value = trace[n_iter]
+    eliminate(work, theta, coefficients, rules.flat)
     for j in range(free.size - 1):
-        value -= 0.5 * math.log(-work[j, 0]) if free[j] else 0.0
-    return value if status == CONVERGED else -math.inf
+        value -= 0.5 * math.log(-work[j, 0]) if coefficients[j] else 0.0
+    if any_sd:
+        copy(expansion, work)
+        eliminate(work, theta, free, rules.flat)
+    return value if status <= BOUNDARY else -math.inf
 
 
 @kernel
 def walk_columns(
     setup: Setup,
-    var_limit: float,
+    axis: tuple[int, float, Vector, Vector],
     solution: tuple[Matrix, OutFlags, OutMatrix],
     grids: OutMatrix,
     logs: OutMatrix,
 ) -> None:
-    """Fill the log-likelihood of sd, in even steps of u = asinh(sd / sqrt(resolution)).
+    """Fill the log-likelihood of an sd, in even steps of u = asinh(sd / unit).
 
-    The walk goes out from the estimate as far as the posterior reaches. A column's grid is its
-    step and the number of its middle point. One whose var is NaN is passed over.
+    The axis is its place in theta, the limit of its square, and each column's unit and, for an
+    effect, the standard error of its variance. The walk goes out from the estimate as far as the
+    posterior reaches. A column's grid is its step and the number of its middle point. One whose
+    var is NaN is passed over.
     """
-    (columns, rest), (thetas, frees, scales) = setup, solution
+    (columns, rest), (thetas, frees, scales), (j, var_limit, units, errors) = setup, solution, axis
+    is_var = j == thetas.shape[1] - 1
     expansion, work, at_best = np.empty((3, *rest[-2].shape))
     theta = np.empty(thetas.shape[1])
     for k in range(len(thetas)):
         best, objective, unit = (
             thetas[k],
             Objective(rows_of(columns, k), *rest),
-            math.sqrt(scales[k, 0]),
+            units[k],
         )
         if math.isnan(best[-1]):
             continue
         copy(best, theta)
         _refit(objective, theta, frees[k], scales[k], expansion, at_best)
-        error = 1 / (abs(at_best[-2, -1]) + math.sqrt(abs(at_best[-2, 0])))
-        middle = math.asinh(math.sqrt(best[-1]) / unit)
+        estimate, error = best[j] * best[j], errors[k]
+        if is_var:
+            estimate, error = best[j], 1 / (abs(at_best[-2, -1]) + math.sqrt(abs(at_best[-2, 0])))
+        middle = math.asinh(math.sqrt(estimate) / unit)
         # Two standard errors suit a parabola. Near 0 the curve is a quartic, and needs less.
-        step = 2 * (math.asinh(math.sqrt(best[-1] + error) / unit) - middle)
+        step = 2 * (math.asinh(math.sqrt(estimate + error) / unit) - middle)
         step = min(step, 0.5 * min(math.asinh(math.sqrt(error) / unit), 1.0))
         finished = False
         while not finished:
@@ -94,12 +105,18 @@ def walk_columns(
                     sd = unit * math.sinh(u)
                     if u < 0 or sd * sd > var_limit:
                         break
-                    move_var(work, theta, frees[k], sd * sd)
+                    if is_var:
+                        move_var(work, theta, frees[k], sd * sd)
+                    else:
+                        theta[j] = sd
                     value = _refit(objective, theta, frees[k], scales[k], expansion, work)
                     if not value > -math.inf:
                         break
                     logs[k, at], height = value, value + u - sd / SD_PRIOR_MEAN
-                    peak, rivals = max(peak, height), scales[k, 2] <= sd * sd <= scales[k, 3]
+                    peak, rivals = (
+                        max(peak, height),
+                        is_var and scales[k, 2] <= sd * sd <= scales[k, 3],
+                    )
                     if height < peak - _DEPTH and abs(at - REACH) > 2 and not rivals:
                         break
                 else:
@@ -114,8 +131,9 @@ def refit_columns(
     tilts: Matrix,
     nodes: OutCube,
     expansions: OutCube,
+    logs: OutMatrix,
 ) -> None:
-    """Fill the coefficients and the expansion at each node whose var is not NaN."""
+    """Fill the coefficients, expansion and log-likelihood of each node whose var is not NaN."""
     (columns, rest), (thetas, frees, scales) = setup, solution
     work, theta = np.empty(rest[-2].shape), np.empty(thetas.shape[1])
     for k in range(len(thetas)):
@@ -127,18 +145,27 @@ def refit_columns(
                 if started:
                     move_var(work, theta, frees[k], nodes[k, node, -1])
                 theta[-1], out = nodes[k, node, -1], expansions[k * nodes.shape[1] + node]
-                started = _refit(objective, theta, frees[k], scales[k], out, work) > -math.inf
+                for j in range(*objective.sds):
+                    theta[j] = nodes[k, node, j]
+                logs[k, node] = _refit(objective, theta, frees[k], scales[k], out, work)
+                started = logs[k, node] > -math.inf
                 copy(theta, nodes[k, node])
 
 
 @kernel
 def spreads(
-    expansions: Cube, frees: OutFlags, axes: tuple[int, int], loads: Matrix, out: OutCube
+    expansions: Cube,
+    frees: OutFlags,
+    axes: tuple[int, int],
+    loads: Matrix,
+    slopes: Cube,
+    out: OutCube,
 ) -> None:
     """Describe the posterior of each row of loads . theta, at each node.
 
     Fill its variance by Laplace, and then the scale and skew of its two widest parts along the
-    `axes` of theta. Each part is log-gamma, with shape 1 / skew^2.
+    `axes` of theta. Each part is log-gamma, with shape 1 / skew^2. Any `slopes` are added to the
+    loads at each node.
     """
     work, contrast = np.empty(expansions.shape[1:]), np.zeros(loads.shape[1])
     for node in range(len(expansions)):
@@ -146,7 +173,8 @@ def spreads(
         copy(own, work)
         eliminate(work, contrast, free, 0.0)
         for i in range(len(loads)):
-            copy(loads[i], contrast)
+            for j in range(contrast.size):
+                contrast[j] = loads[i, j] + (slopes[node, i, j] if len(slopes) else 0.0)
             first = second = first_skew = second_skew = 0.0
             for j in range(*axes):
                 if contrast[j] and own[j, 0] < 0:

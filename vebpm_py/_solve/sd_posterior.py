@@ -1,12 +1,12 @@
-"""Each column's posterior of sd, under the default prior or one that the columns share."""
+"""Each column's posterior of an sd, under the default prior or one that the columns share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats
+from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
 from vebpm_py._data.gauss_rule import gauss_rules
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, over_batches
@@ -29,27 +29,45 @@ class SdPosterior:
 
     edges: Floats
     mass: Floats
+    logs: Floats
+    """The log-likelihood in the middle of each cell, maximised over any other variance."""
 
     def __getitem__(self, columns: Any) -> "SdPosterior":
-        return SdPosterior(self.edges[columns], self.mass[columns])
+        return SdPosterior(self.edges[columns], self.mass[columns], self.logs[columns])
 
-    def rule(self, size: int) -> tuple[Floats, Floats]:
-        """Return the variances and weights of a Gauss rule in sd. A narrow one has fewer nodes."""
+    @property
+    def middles(self) -> Floats:
+        return (self.edges[:, 1:] + self.edges[:, :-1]) / 2
+
+    def log_likelihood(self, sd: Floats) -> Floats:
+        return _interpolate(sd, self.middles, self.logs)
+
+    @property
+    def narrowness(self) -> Integers:
+        """0 for a wide posterior, 1 for a narrow one and 2 for a tight one."""
+        return (self.edges[:, -1:] < self.edges[:, :1] * [3, 1.6]).sum(axis=1)  # type: ignore[no-any-return]
+
+    def rule(self, sizes: Integers, room: int) -> tuple[Floats, Floats]:
+        """Return the nodes and weights of Gauss rules in sd, of these sizes, padded to `room`."""
         low, span = self.edges[:, :1], self.edges[:, -1:] - self.edges[:, :1]
-        u = ((self.edges[:, 1:] + self.edges[:, :-1]) / 2 - low) / span
-        nodes, weights = np.zeros((2, len(u), size))
-        narrow = (span < 2 * low)[:, 0]
-        for chosen, own in ((narrow, size // 2), (~narrow, size)):
-            if count := np.count_nonzero(chosen):
-                points = (
-                    u[chosen].ravel(),
-                    self.mass[chosen].ravel(),
-                    np.arange(count).repeat(_CELLS),
-                )
-                nodes[chosen, :own], weights[chosen, :own] = gauss_rules(
-                    *points, np.ones(count, bool), own
-                )
-        return (low + span * nodes) ** 2, weights
+        u = (self.middles - low) / span
+        nodes, weights = np.zeros((2, len(u), room))
+        for own in set(sizes.tolist()):
+            chosen = sizes == own
+            count = np.count_nonzero(chosen)
+            points = u[chosen].ravel(), self.mass[chosen].ravel(), np.arange(count).repeat(_CELLS)
+            nodes[chosen, :own], weights[chosen, :own] = gauss_rules(
+                *points, np.ones(count, bool), own
+            )
+        return low + span * nodes, weights
+
+    def reweighted(self, weights: Floats, chosen: Booleans) -> "SdPosterior":
+        """Tilt the chosen columns so that the nodes of their `rule` have these weights."""
+        nodes, before = self.rule(np.full(len(weights), weights.shape[1]), weights.shape[1])
+        ratios = np.log(np.maximum(weights, 1e-30) / np.maximum(before, 1e-30))
+        tilts = _interpolate(self.middles, nodes, ratios) * chosen[:, None]
+        mass = self.mass * np.exp(tilts - tilts.max(axis=1, keepdims=True))
+        return SdPosterior(self.edges, mass / mass.sum(axis=1, keepdims=True), self.logs + tilts)
 
     def quantile(self, p: float) -> Floats:
         """Return each column's quantile of sd."""
@@ -89,7 +107,7 @@ class SdPosterior:
         mass = self.mass * np.where(
             self.edges[:, 1:] < _BIN_EDGES[-2], factor, by_bin[:, -1:] / default[-1]
         )
-        return SdPosterior(self.edges, mass / mass.sum(axis=1, keepdims=True))
+        return replace(self, mass=mass / mass.sum(axis=1, keepdims=True))
 
 
 def _cumulative(mass: Floats) -> Floats:
@@ -102,21 +120,38 @@ def _interpolate(at: Floats, x: Floats, y: Floats) -> Floats:
     return np.array([np.interp(*row) for row in zip(at, x, y, strict=True)])
 
 
-def sd_posterior(model: Model, solver: Solver, solution: Solution, wanted: Booleans) -> SdPosterior:
+def sd_posterior(
+    model: Model, solver: Solver, solution: Solution, wanted: Booleans, place: int
+) -> SdPosterior:
     """Return the wanted columns' posteriors under the default prior, and filler for the rest."""
-    parts = over_batches(solver.data, partial(_cells, model, solution, wanted))
-    edges, mass = map(np.concatenate, zip(*parts, strict=True))
-    return SdPosterior(edges, mass)
+    guides = np.array([solution.scales[:, 0]] * 2)
+    if place in model.sds:
+        guides = np.array(level_errors(model, solver, solution, place))
+    parts = over_batches(solver.data, partial(_cells, model, solution, wanted, place, guides))
+    return SdPosterior(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def level_errors(
+    model: Model, solver: Solver, solution: Solution, place: int
+) -> tuple[Floats, Floats]:
+    """Return roughly the sampling variance of a level, and the error of the levels' variance."""
+    assert model.design.groups is not None
+    levels, (rows, counts, _) = len(model.design.groups.levels), solver.data.totals.clip(1e-9)
+    noise = (np.nan_to_num(solution.theta[:, -1]) / rows + 1 / np.maximum(counts, 1)) * levels
+    sd, error = solution.theta[:, place], np.sqrt(solution.variances[:, place])
+    # The curvature in sd can vanish at 0, where the number of levels still bounds the error.
+    return noise, np.fmin(error * (2 * sd + error), 4 * (sd * sd + noise) * np.sqrt(2 / levels))
 
 
 def _cells(
-    model: Model, solution: Solution, wanted: Booleans, batch: Batch
-) -> tuple[Floats, Floats]:
-    best = solution[batch.columns]
+    model: Model, solution: Solution, wanted: Booleans, place: int, guides: Floats, batch: Batch
+) -> tuple[Floats, Floats, Floats]:
+    best, (resolution, errors) = solution[batch.columns], floats(guides[:, batch.columns])
     theta, free, count = best.theta.copy(), best.free.copy(), len(best.theta)
-    theta[~wanted[batch.columns], -1], free[:, -1] = np.nan, False
+    theta[~wanted[batch.columns], -1], free[:, place] = np.nan, False
     grids, logs = np.ones((count, 2)), np.full((count, 2 * REACH + 1), np.nan)
-    batch.run(model, walk_columns, model.var_limit, (theta, free, best.scales), grids, logs)
+    axis = place, model.var_limit, np.sqrt(resolution), errors
+    batch.run(model, walk_columns, axis, (theta, free, best.scales), grids, logs)
     logs[np.isfinite(logs).sum(axis=1) < 4, REACH : REACH + 4] = 0
     # Cubics through the four nearest steps carry the walk to finer cells.
     first = np.isfinite(logs).argmax(axis=1, keepdims=True)
@@ -127,7 +162,7 @@ def _cells(
     a, b, c, d = (np.take_along_axis(logs, left + k, axis=1) for k in range(4))
     fine = a + t * (b - a + (t - 1) / 2 * (c - 2 * b + a + (t - 2) / 3 * (d - 3 * c + 3 * b - a)))
     steps = grids[:, 1:] + places[:, ::2] - REACH
-    edges = np.sqrt(best.scales[:, :1]) * np.sinh(grids[:, :1] * steps)
-    fine += np.log(-np.expm1(-np.diff(edges) / SD_PRIOR_MEAN)) - edges[:, :-1] / SD_PRIOR_MEAN
-    mass = np.exp(fine - fine.max(axis=1, keepdims=True))
-    return edges, mass / mass.sum(axis=1, keepdims=True)
+    edges = np.sqrt(resolution)[:, None] * np.sinh(grids[:, :1] * steps)
+    mass = fine + np.log(-np.expm1(-np.diff(edges) / SD_PRIOR_MEAN)) - edges[:, :-1] / SD_PRIOR_MEAN
+    mass = np.exp(mass - mass.max(axis=1, keepdims=True))
+    return edges, mass / mass.sum(axis=1, keepdims=True), fine

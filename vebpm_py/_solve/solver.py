@@ -21,8 +21,9 @@ from vebpm_py._solve.starts import start_columns
 _SAMPLE_TOL, _SAMPLE_STEPS = 0.05, 60  # A sample's own error is larger than this leaves.
 _SAMPLING_NATS = 30  # For each row that a sampled one stands for: over 5 standard errors.
 _RIVAL_NATS = 10.0  # A peak this far down is outside any interval.
-_FIRST_SD, _GROUP_TOL = 0.5, 1e-4
-_NO_SD = 1e-3  # An sd within so many standard errors of 0 gains under 1e-6 nats, and is 0.
+_FIRST_SD, _HIGH_SD, _GROUP_TOL = 0.5, 2.0, 1e-4
+# In standard errors. An sd below the first gains under 1e-6 nats, and is 0.
+_NO_SD, _SURE_SD = 1e-3, 2.5
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,30 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
     limits = model.var_limit, effort.tolerance(model, batch), _RIVAL_NATS
     batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
     for j in model.sds:
-        # Newton's method only approaches a maximum at sd = 0.
-        none = found.free[:, j] & (theta[:, j] ** 2 < _NO_SD**2 * found.variances[:, j])
-        theta[none, j], status[none] = 0, BOUNDARY
+        _settle_sd(model, batch, found, j, limits)
     return replace(found, trace=found.trace[:, : found.n_iter.max() + 1].copy())
+
+
+def _settle_sd(model: Model, batch: Batch, found: Solution, j: int, limits: Any) -> None:
+    """Look for another peak on either side of an sd that is in doubt, and round one at 0."""
+    given = np.full(found.theta.shape, np.nan)
+    for start in (0.0, _HIGH_SD):
+        sd, error = found.theta[:, j], np.sqrt(found.variances[:, j])
+        doubtful = (sd < _SURE_SD * error) & (abs(sd - start) > _NO_SD * error)
+        if doubtful.any():
+            status, steps = np.where(doubtful, CONVERGED, NO_COUNTS), found.trace.shape[1] - 1
+            other = _blank(
+                found.theta.copy(), found.free, found.scales * [1, 1, 0, 0], status, steps
+            )
+            other.theta[:, j] = start
+            batch.run(model, search_columns, limits, given, model.mean_contrast, other.arrays)
+            higher = other.converged & (other.value > found.value + _NO_SD**2)
+            other.scales[:, 2:] = found.scales[:, 2:]
+            for own, better in zip(found.arrays, other.arrays, strict=True):
+                own[higher] = better[higher]
+    # Newton's method only approaches a maximum at 0.
+    none = found.theta[:, j] ** 2 < _NO_SD**2 * found.variances[:, j]
+    found.theta[none, j], found.status[none] = 0, BOUNDARY
 
 
 def _started(model: Model, batch: Batch) -> Solution:

@@ -21,8 +21,8 @@ def start_columns(
 ) -> None:
     """Fill each column's theta where it is free, and its scales and status; see `Solution`.
 
-    `categories` bounds each one's levels in theta. A level with only zeros is held at -inf, one with
-    no rows at NaN, and the first of the others at 0. Where the mean is held, the parameter
+    `categories` bounds each one's levels in theta. A level with only zeros is held at -inf, one
+    with no rows at NaN, and the first of the others at 0. Where the mean is held, the parameter
     `stand_in` makes up the pooled rate instead, at so much per unit.
     """
     thetas, frees, scales, status = solution

@@ -36,14 +36,24 @@ _USES = 5.0  # The rule's nodes will fall close to each row's place at the mode.
 
 @merged
 def find_modes(
-    block: Block, pooled: Matrix, model: Compiled, tables: Tables, sd: float, var: float, terms: OutMatrix
+    block: Block,
+    pooled: Matrix,
+    model: Compiled,
+    tables: Tables,
+    sd: float,
+    var: float,
+    terms: OutMatrix,
 ) -> OutMatrix:
     """Return each group's mode of b, and the curvature and pace of its likelihood there.
 
     Each step solves exactly for the Poisson count that has f's first three derivatives.
     """
     edges, x, eta, weight, _, _ = block
-    found, slopes, shifted = np.empty((3, edges.size - 1)), np.empty(edges.size - 1), np.empty(x.size)
+    found, slopes, shifted = (
+        np.empty((3, edges.size - 1)),
+        np.empty(edges.size - 1),
+        np.empty(x.size),
+    )
     modes, curvatures, paces, prior = found[0], found[1], found[2], spread(sd * sd)
     for g in range(0, modes.size, WIDTH):
         store(modes, g, centre(load(pooled[0], g), load(pooled[1], g), prior, spread(0))[2])
@@ -69,14 +79,18 @@ def find_modes(
             if attempt >= _BOLD_PASSES:  # These steps cannot overshoot by much.
                 pace = where(prior * slope > mode, 1.0, _LEAST_PACE)
             lam = curvature / (pace * pace)
-            _, _, shift = centre(slope / pace + lam, log(lam) - pace * mode, prior * pace * pace, spread(0))
+            _, _, shift = centre(
+                slope / pace + lam, log(lam) - pace * mode, prior * pace * pace, spread(0)
+            )
             step = shift / pace - mode
             curvature *= exp(pace * step)
             store(modes, g, mode + step)
             store(curvatures, g, curvature)
             # A step leaves an error of its cube, which must be small beside the posterior's sd.
             cube = step * step * step
-            settled &= not any_of((abs(step) > 0.4) | (cube * cube * (1.0 + prior * curvature) > 4.0 * prior))
+            settled &= not any_of(
+                (abs(step) > 0.4) | (cube * cube * (1.0 + prior * curvature) > 4.0 * prior)
+            )
         if settled:
             break
     return found

@@ -167,7 +167,7 @@ def exact_groups(
 ) -> None:
     """Integrate each group of a block; see `sweep_groups`."""
     (edges, x, eta, _, codes, _), levels, j_sd = block, model[4], sd_place(block, theta)
-    sd, var, groups = abs(theta[j_sd]), theta[-1], edges.size - 1
+    sd, var, groups = theta[j_sd], theta[-1], edges.size - 1
     found = find_modes(block, pooled, model, tables, sd, var, terms)
     places, met = np.empty(theta.size, np.int64), np.zeros(theta.size, np.int64)
     nodes, logs, ends = np.empty(_RUN), np.empty(_RUN), np.zeros(groups + 1, np.int64)
@@ -207,7 +207,11 @@ def exact_groups(
             chain(block, group, answers[1, pair:], u.size, 0, sums)
             means = _average(block, group, answers, pair, (u, shares), terms, extras)
             chain(block, group, extras, 3, u.size, sums)
-            sums[-1, u.size + _MIXED], sums[-1, u.size + _WITH_SD], sums[j_sd, u.size + _WITH_SD] = means
+            (
+                sums[-1, u.size + _MIXED],
+                sums[-1, u.size + _WITH_SD],
+                sums[j_sd, u.size + _WITH_SD],
+            ) = means
             level = by_u[:0]
             if len(levels):
                 level = levels[int(codes[0, edges[group]])]

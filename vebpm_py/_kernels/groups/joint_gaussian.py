@@ -119,10 +119,12 @@ def variational_groups(
 ) -> None:
     """Fit each group of a block; see `sweep_groups`."""
     (edges, x, eta, _, codes, _), levels, j_sd = block, model[4], sd_place(block, theta)
-    sd, var, groups = abs(theta[j_sd]), theta[-1], edges.size - 1
+    sd, var, groups = theta[j_sd], theta[-1], edges.size - 1
     square, ms, vs = sd * sd, np.empty(groups), np.empty(groups)
     for g in range(0, groups, WIDTH):
-        w, _, shift = centre(load(pooled[0], g), load(pooled[1], g), spread(square), spread(square / 2))
+        w, _, shift = centre(
+            load(pooled[0], g), load(pooled[1], g), spread(square), spread(square / 2)
+        )
         store(ms, g, shift / max(sd, 1e-300))
         store(vs, g, 1.0 / (1.0 + w))
     pulls, shifted, settled = np.empty(x.size), np.empty(x.size), False
@@ -150,7 +152,7 @@ def variational_groups(
     vectors, weights, extras = np.empty((theta.size, 2)), np.empty(2), np.empty(2 * x.size)
     for g in range(groups):
         m, v, count = ms[g], vs[g], find_places(block, g, places, met)
-        (gap, precision, s0, s1, s2), _ = _sums(block, g, terms, var, square * v, pulls)
+        gap, precision, s0, s1, s2 = sums = _sums(block, g, terms, var, square * v, pulls)[0]
         for j in places[:count]:
             vectors[j, 0] = vectors[j, 1] = 0.0
         vectors[-1, 0], vectors[-1, 1] = _finish_rows(block, g, var, square * v, terms, extras)
@@ -162,10 +164,12 @@ def variational_groups(
         out[j_sd, -1] += m * gap - 0.5 * widens * precision
         out[j_sd, 0] -= v * precision
         mm, mv = 1 + square * s0, sd * square * s1
+        dm, dv = _step(sums, sd, m, v)  # Tiny, but the gradient of large counts feels it.
         for j in places[:count]:
             add_entry(out, j, j_sd, m * vectors[j, 0] + widens * vectors[j, 1])
             with_m = sd * vectors[j, 0] + (gap if j == j_sd else 0.0)
             with_v = square * vectors[j, 1] - (sd * precision if j == j_sd else 0.0)
+            out[j, -1] += with_m * dm + with_v * dv
             vectors[j, 0], vectors[j, 1] = with_m, with_v - mv / mm * with_m
         weights[0], weights[1] = 1 / mm, 1 / (square * square * s2 + 0.5 / (v * v) - mv * mv / mm)
         add_outer(out, places, count, vectors, weights, 2)
