@@ -47,18 +47,18 @@ class GroupOrder:
         )
         return Rows(x, log_s, weight, self.design, rows.edges)
 
-    def compressed(self, rows: Rows) -> Rows:
-        """Compress each run of sorted columns as a vector, if the runs are long."""
+    def compressed(self, rows: Rows) -> tuple[Rows, Integers | None]:
+        """Compress each run of sorted columns, if runs are long, and then give their edges."""
         size, count = self.order.size, self.runs.size - 1
         if size < count * (_LONG_RUN if rows.log_s.size > 1 else _LONG_EQUAL_RUN):
-            return rows
+            return rows, None
         edges = np.append(rows.bounds[:-1, None] + self.runs[:-1], len(rows))
         packed = Rows(*rows.swept[:3], edges=edges).compressed()
         firsts = np.tile(self.runs[:-1], rows.bounds.size - 1).repeat(np.diff(packed.bounds))
         if not firsts.size:
-            return rows
+            return rows, None
         edges = packed.bounds[::count].copy()
-        return replace(packed, design=self.design.take(firsts, axis=1), edges=edges)
+        return replace(packed, design=self.design.take(firsts, axis=1), edges=edges), packed.bounds
 
 
 def order_by_group(groups: Grouping, values: Floats, categories: int) -> GroupOrder:
@@ -75,6 +75,22 @@ def order_by_group(groups: Grouping, values: Floats, categories: int) -> GroupOr
     return GroupOrder(order, design)
 
 
+def pool_runs(rows: Rows, runs: Integers) -> tuple[Rows, Rows]:
+    """Split compressed rows into what varies between runs, and what varies within them.
+
+    The first has one row for each run. The second has no design, and each run's own rate in its s.
+    """
+    starts = np.unique(runs[runs < len(rows)])
+    sizes, shift = np.diff(starts, append=len(rows)), np.maximum.reduceat(rows.log_s, starts)
+    counts = np.add.reduceat(rows.weight * rows.x, starts).clip(0)
+    scaled = rows.weight * np.exp(rows.log_s - shift.repeat(sizes))
+    log_s = shift + np.log(np.add.reduceat(scaled, starts).clip(1e-300))
+    design, edges = rows.design.take(starts, axis=1), starts.searchsorted(rows.bounds)
+    rates = (np.log(counts + 0.5) - log_s).repeat(sizes)
+    within = Rows(rows.x, rows.log_s + rates, rows.weight, edges=rows.edges)
+    return Rows(counts, log_s, np.ones(1), design, edges), within.compressed()
+
+
 def whole_groups(rows: Rows, most: int) -> list[slice]:
     """Split a column between groups, into an even number of tasks of up to about `most` rows."""
     size, codes = len(rows), rows.design[0]
@@ -88,7 +104,7 @@ def sample_groups(rows: Rows, categories: int, strides: Floats) -> Rows:
     codes = rows.design[0].astype(np.intp)
     sizes = np.bincount(codes)
     if np.count_nonzero(sizes) < 2 * _FEW_GROUPS:
-        return rows.thinned(strides, 1 + categories)
+        return rows.thinned(strides, 1 + categories, (4, 2))
     share = max(1 / strides.max(), _FEW_GROUPS / np.count_nonzero(sizes))
     kept = (np.cumsum(sizes > 0) * GOLDEN % 1 < share) | (sizes * _FEW_GROUPS > codes.size)
     places = np.flatnonzero(np.tile(kept[codes], len(rows) // codes.size))

@@ -130,10 +130,12 @@ class Rows:
             self if 2 * np.count_nonzero(self.x >= LARGE_COUNT) > len(self) else self.compressed()
         )
 
-    def thinned(self, strides: Floats, categories: int = 0) -> "Rows":
+    def thinned(
+        self, strides: Floats, categories: int = 0, few: tuple[int, int] = (32, 8)
+    ) -> "Rows":
         """Return a weighted sample, with one in so many of each column's common rows."""
         factor = np.empty(len(self))
-        thin(self.columns, categories, floats(strides), factor)
+        thin(self.columns, categories, floats(strides), few, factor)
         places = np.flatnonzero(factor > 0)
         sample, edges = self[places], np.searchsorted(places, self.bounds)
         return replace(

@@ -36,7 +36,7 @@ _BLOCK = 1 << 13  # Enough rows to share tables, and few enough to stay in the c
 _RUN = 8 * WIDTH
 _PLACES = (-1, -1), (-3, -1), (-2, -1), (-3, 0), (-3, -2), (-2, 0), (-3, 1)  # Of the plain sums.
 
-Compiled = tuple[int, int, Matrix, int, OutMatrix]
+Compiled = tuple[int, int, Matrix, tuple[int, OutMatrix]]
 """A model, as a sweep reads it.
 
 It has the address of a row likelihood, that of `terms_by_count` or 0, and each number's centre and
@@ -140,7 +140,7 @@ def add_rows(rows: Swept, scaling: Matrix, eta: Vector, terms: Matrix, out: OutM
 @kernel
 def sweep(rows: Swept, model: Compiled, theta: Vector, out: OutMatrix) -> None:
     """Add the rows' expansion at theta to `out`."""
-    (likelihood, by_count, scaling, _, _), size = model, rows[0].size
+    (likelihood, by_count, scaling, _), size = model, rows[0].size
     tables = room_for_tables() if by_count else (np.empty(0), np.empty(0))
     for begin in range(0, size, _BLOCK):
         block = between(rows, begin, min(begin + _BLOCK, size))

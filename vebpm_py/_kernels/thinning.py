@@ -23,7 +23,6 @@ from vebpm_py._kernels.lanes import (
 from vebpm_py._kernels.spans import Columns, counted_from, rows_of
 
 _KINDS, _LANE_NUMBERS = 4096, np.arange(float(WIDTH))
-_FEW_OF_A_SIZE, _FEW_OF_A_LEVEL = 32, 8
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall evenly on rows of any period, such as Sundays.
 
 
@@ -45,8 +44,13 @@ def _rare(seen: OutVector, kind: Lanes, counted: Mask, few: int) -> Mask:
 
 
 @kernel
-def thin(columns: Columns, categories: int, strides: Vector, factor: OutVector) -> None:
-    """Fill what each row's weight is multiplied by: 0, 1 or its column's stride."""
+def thin(
+    columns: Columns, categories: int, strides: Vector, few: tuple[int, int], factor: OutVector
+) -> None:
+    """Fill what each row's weight is multiplied by: 0, 1 or its column's stride.
+
+    So `few` rows of each size, and of each level, are kept as they are.
+    """
     for column in range(strides.size):
         x, log_s, weight, design = rows_of(columns, column)
         out, stride = factor[columns[0][column] : columns[0][column + 1]], strides[column]
@@ -55,13 +59,13 @@ def thin(columns: Columns, categories: int, strides: Vector, factor: OutVector) 
         for i in range(0, x.size, WIDTH):
             count, counted = load(x, i), counted_from(x, log_s, weight, i)
             size = 64.0 * exponent(count + 0.5) + _wrapped(floor(load(log_s, i)), 64)
-            kept = _rare(sizes, size, counted, _FEW_OF_A_SIZE)
+            kept = _rare(sizes, size, counted, few[0])
             if weight.size > 1:
                 size = exponent(abs(load(weight, i)))
-                kept = kept | _rare(weights, size, counted, _FEW_OF_A_SIZE)
+                kept = kept | _rare(weights, size, counted, few[0])
             for k in range(categories):
                 level = 2.0 * load(design[k], i) + where(count > 0.0, 1.0, 0.0)
-                kept = kept | _rare(seen[2 + k], level, counted, _FEW_OF_A_LEVEL)
+                kept = kept | _rare(seen[2 + k], level, counted, few[1])
             if not len(design):
                 kept = kept | ((count < LARGE_COUNT) & (count == floor(count)))
             chosen = _wrapped((load(_LANE_NUMBERS, 0) + i) * GOLDEN, 1) * stride < 1.0

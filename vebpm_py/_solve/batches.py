@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats
+from vebpm_py._common.arrays import Floats, Integers
 from vebpm_py._common.workers import Workers, chunks
 from vebpm_py._data.counts import ALL, Counts, as_rows
 from vebpm_py._data.design import Design
@@ -40,19 +40,18 @@ class Batch:
     rows: Rows
     workers: Workers
     source: Counts | None = None
-    uncompressed: Rows | None = None
-    """Grouped rows as they were before compression, whose weights of either sign spoil a sample."""
+    runs: Integers | None = None
+    """The edges of the runs of grouped rows, if each was compressed as a vector."""
 
     def samples(self, model: Model) -> list["Batch"]:
         """Return ever larger samples of the rows, none where they are few."""
         if self.source is not None:
             sample = replace(self, source=None)
             return [*sample.samples(model), sample]
-        rows = self.rows
-        if len(rows) < 2 * _LEAST_SAMPLE or (model.ranges and model.ranges.zero_truncated):
+        rows, least = self.rows, _LEAST_SAMPLE // (2 if model.sds else 1)
+        if len(rows) < 2 * least or (model.ranges and model.ranges.zero_truncated):
             return []
-        rows = self.uncompressed or rows
-        strides = np.clip(rows.uncompressed() / _LEAST_SAMPLE, 1, STRIDE)
+        strides = np.clip(rows.uncompressed() / least, 1, STRIDE)
         if strides.max() < 2:
             return []
         if model.sds:
@@ -62,7 +61,7 @@ class Batch:
         return self._ending_in(model, thinned[0] if len(pieces) == 1 else concatenate(thinned))
 
     def _ending_in(self, model: Model, rows: Rows) -> list["Batch"]:
-        sample = replace(self, rows=rows, uncompressed=None)
+        sample = replace(self, rows=rows)
         return [*sample.samples(model), sample] if 0 < len(rows) < 0.7 * len(self.rows) else []
 
     def _tasks(self, model: Model) -> list[slice]:
@@ -158,8 +157,8 @@ def _over_dense(design: Design, job: Callable[[Batch], T], span: slice, counts: 
         workers = counts.workers.within(len(pieces))
         if order is None:
             return job(Batch(columns, rows, workers))
-        rows = order.sorted(rows)
-        return job(Batch(columns, order.compressed(rows), workers, uncompressed=rows))
+        rows, runs = order.compressed(order.sorted(rows))
+        return job(Batch(columns, rows, workers, runs=runs))
 
     return counts.workers.map(run, pieces)
 
@@ -186,11 +185,15 @@ def _compiled(model: Model, levels: Floats = _NO_LEVELS) -> Compiled:
     shares_tables = model.sds or model.design.values.shape[1] > 64
     by_count = address(terms_by_count) if shares_tables else 0
     method = address(model.likelihood.of_groups) if model.sds else 0
-    return address(model.likelihood.kernel), by_count, model.scaling, method, levels
+    return address(model.likelihood.kernel), by_count, model.scaling, (method, levels)
 
 
 def swept(
-    model: Model, theta: Floats, rows: Rows, _: int = 0, levels: Floats = _NO_LEVELS
+    model: Model,
+    theta: Floats,
+    rows: Rows,
+    _: int = 0,
+    levels: Floats = _NO_LEVELS,
 ) -> Floats:
     """Return the expansion of plain counts in one column, on this thread."""
     out = blank_expansion(model)

@@ -9,7 +9,9 @@ import numpy as np
 
 from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
 from vebpm_py._data.checks import MAX_MEAN, check_count
+from vebpm_py._data.design import NO_COVARIATES
 from vebpm_py._data.gate import Data
+from vebpm_py._data.group_order import pool_runs
 from vebpm_py._data.rows import concatenate
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, over_batches
@@ -21,7 +23,7 @@ from vebpm_py._solve.starts import start_columns
 _SAMPLE_TOL, _SAMPLE_STEPS = 0.05, 60  # A sample's own error is larger than this leaves.
 _SAMPLING_NATS = 30  # For each row that a sampled one stands for: over 5 standard errors.
 _RIVAL_NATS = 10.0  # A peak this far down is outside any interval.
-_FIRST_SD, _HIGH_SD, _GROUP_TOL = 0.5, 2.0, 1e-4
+_FIRST_SD, _HIGH_SD = 0.5, 2.0
 # In standard errors. An sd below the first gains under 1e-6 nats, and is 0.
 _NO_SD, _SURE_SD = 1e-3, 2.5
 
@@ -45,7 +47,9 @@ class Effort:
     def tolerance(self, model: Model, batch: Batch) -> float:
         """The last step leaves an error of its square, so a costly sweep is worth saving."""
         rows = len(batch.rows) / (batch.columns.stop - batch.columns.start)
-        default = min(max(1e-10 * rows, 1e-7), 1e-5) if not model.sds else _GROUP_TOL
+        default = (
+            min(max(2e-7 * rows, 3e-5), 1e-3) if model.sds else min(max(1e-10 * rows, 1e-7), 1e-5)
+        )
         return max(float(self.tol or default), 1e-13)
 
 
@@ -111,44 +115,82 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
     A sample only rules out the variances that it puts far below its best. Every other one is
     searched again, in the end on all rows.
     """
-    samples = batch.samples(model)
+    samples = batch.samples(model) if batch.runs is None else []
     # A sample of whole groups may miss a level of a category.
     first = _started(model, batch if model.sds or not samples else samples[0])
-    theta, scales, status = first.theta, first.scales, first.status
-    given = np.full(theta.shape, np.nan)
+    guess = first if batch.runs is None else _from_runs(model, batch, first)
     for sample in samples:
-        found = _blank(theta.copy(), first.free, scales.copy(), status.copy(), _SAMPLE_STEPS)
         rows = sample.rows
         heaviest = rows.weight.max() if model.design else rows.weight[rows.large].max(initial=1)
-        limits = model.var_limit, _SAMPLE_TOL, (_SAMPLING_NATS + model.size) * heaviest
-        sample.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
-        sound = found.converged[:, None]
-        theta = np.where(sound, found.theta, first.theta)
-        scales = np.where(sound, found.scales, first.scales)
+        margin = (_SAMPLING_NATS + model.size) * heaviest
+        guess = _if_sound(_search(model, sample, guess, _SAMPLE_TOL, margin), first)
     if start is not None:
-        given = start[batch.columns]
-        given = np.where(first.free & np.isfinite(given), given, theta)
-    found = _blank(theta, first.free, scales, status, effort.steps)
-    limits = model.var_limit, effort.tolerance(model, batch), _RIVAL_NATS
-    batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+        start = start[batch.columns]
+        start = np.where(first.free & np.isfinite(start), start, guess.theta)
+    tol = effort.tolerance(model, batch)
+    found = _search(model, batch, guess, tol, _RIVAL_NATS, effort.steps, start)
     for j in model.sds:
-        _settle_sd(model, batch, found, j, limits)
+        _settle_sd(model, batch, found, j, tol)
     return replace(found, trace=found.trace[:, : found.n_iter.max() + 1].copy())
 
 
-def _settle_sd(model: Model, batch: Batch, found: Solution, j: int, limits: Any) -> None:
+def _if_sound(found: Solution, first: Solution) -> Solution:
+    """Return the next start: what was found, in the columns where that converged."""
+    sound = found.converged[:, None]
+    theta, scales = (
+        np.where(sound, found.theta, first.theta),
+        np.where(sound, found.scales, first.scales),
+    )
+    return replace(first, theta=theta, scales=scales)
+
+
+def _from_runs(model: Model, batch: Batch, first: Solution) -> Solution:
+    """Return a start from two small fits, which stand in for a sample of long runs.
+
+    The rows about each run's own rate give var. The runs' totals give the rest.
+    """
+    assert batch.runs is not None
+    between, within = (
+        replace(batch, rows=own, runs=None) for own in pool_runs(batch.rows, batch.runs)
+    )
+    held = {name: values for name, values in model.held.items() if name == "var"}
+    plain = Model(model.likelihood, NO_COVARIATES, held=held)
+    inner = _search(plain, within, _started(plain, within), _SAMPLE_TOL, _SAMPLING_NATS)
+    start = replace(first, theta=first.theta.copy(), free=first.free.copy())
+    start.theta[:, -1], start.free[:, -1] = 0, False
+    outer = _search(model, between, start, _SAMPLE_TOL, 0)
+    outer.theta[:, -2] += np.where(first.free[:, -2], inner.theta[:, -2], 0)
+    outer.theta[:, -1], outer.scales[:, 2:] = inner.theta[:, -1], inner.scales[:, 2:]
+    return _if_sound(replace(outer, status=np.maximum(inner.status, outer.status)), first)
+
+
+def _search(
+    model: Model,
+    batch: Batch,
+    start: Solution,
+    tol: float,
+    margin: float,
+    steps: int = _SAMPLE_STEPS,
+    given: Floats | None = None,
+) -> Solution:
+    """Find each column's highest peak in the span of its start; see `peaks.search`."""
+    found = _blank(start.theta.copy(), start.free, start.scales.copy(), start.status.copy(), steps)
+    given = np.full(start.theta.shape, np.nan) if given is None else given
+    limits = model.var_limit, tol, float(margin)
+    batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
+    return found
+
+
+def _settle_sd(model: Model, batch: Batch, found: Solution, j: int, tol: float) -> None:
     """Look for another peak on either side of an sd that is in doubt, and round one at 0."""
-    given = np.full(found.theta.shape, np.nan)
     for start in (0.0, _HIGH_SD):
         sd, error = found.theta[:, j], np.sqrt(found.variances[:, j])
         doubtful = (sd < _SURE_SD * error) & (abs(sd - start) > _NO_SD * error)
         if doubtful.any():
-            status, steps = np.where(doubtful, CONVERGED, NO_COUNTS), found.trace.shape[1] - 1
-            other = _blank(
-                found.theta.copy(), found.free, found.scales * [1, 1, 0, 0], status, steps
-            )
-            other.theta[:, j] = start
-            batch.run(model, search_columns, limits, given, model.mean_contrast, other.arrays)
+            status, theta = np.where(doubtful, CONVERGED, NO_COUNTS), found.theta.copy()
+            theta[:, j] = start
+            other = replace(found, theta=theta, scales=found.scales * [1, 1, 0, 0], status=status)
+            other = _search(model, batch, other, tol, 0, found.trace.shape[1] - 1)
             higher = other.converged & (other.value > found.value + _NO_SD**2)
             other.scales[:, 2:] = found.scales[:, 2:]
             for own, better in zip(found.arrays, other.arrays, strict=True):
@@ -205,10 +247,9 @@ def _join(parts: Sequence[Solution]) -> Solution:
 def _evaluate(model: Model, solution: Solution, batch: Batch) -> Floats:
     at = solution[batch.columns]
     status = np.where(at.status == NO_COUNTS, NO_COUNTS, CONVERGED)
-    found = _blank(at.theta.copy(), np.zeros_like(at.free), at.scales.copy(), status, 1)
-    given, limits = np.full(at.theta.shape, np.nan), (model.var_limit, 1.0, 0.0)
-    batch.run(model, search_columns, limits, given, model.mean_contrast, found.arrays)
-    return found.value
+    return _search(
+        model, batch, replace(at, free=np.zeros_like(at.free), status=status), 1.0, 0, 1
+    ).value
 
 
 def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch: Batch) -> Floats:

@@ -70,7 +70,7 @@ def sweep_groups(rows: Swept, model: Compiled, theta: Vector, out: OutMatrix) ->
     The model ends with the address of a method, and a matrix in which that describes each level,
     unless it is empty. The method fills the rows' terms, and adds the rest of the expansion.
     """
-    _, _, scaling, method, _ = model
+    _, _, scaling, (method, _) = model
     tables, of_rows = room_for_tables(), np.zeros(out.shape)
     edges, begin = np.zeros(min(rows[0].size, _BLOCK) + 1, np.int64), 0
     while begin < rows[0].size:

@@ -34,17 +34,22 @@ _MIXED, _WITH_SD, _THIRD = range(3)  # The columns that follow the nodes' among 
 
 @merged
 def _weigh(
-    block: Block, group: int, answers: Matrix, first: int, shares: OutVector, by_var: OutVector
+    block: Block, group: int, answers: Matrix, first: int, shares: OutVector, sums: OutMatrix
 ) -> float:
-    """Turn the nodes' log weights into their shares of the posterior, and return log p."""
+    """Turn the nodes' log weights into their shares of the posterior, and return log p.
+
+    Fill each node's gradient in the mean and var.
+    """
     edges, weight, size = block[0], block[3], shares.size
-    for i in range(edges[group], edges[group + 1]):
-        own, pair = weight[at(i)], first + (i - edges[group]) * size
-        for k in range(size):
-            shares[k] += own * answers[0, at(pair + k)]
-            by_var[k] += own * answers[2, at(pair + k)]
     top, total = -math.inf, 0.0
     for k in range(size):
+        value = by_mean = by_var = 0.0
+        for i in range(edges[group], edges[group + 1]):
+            own, pair = weight[at(i)], at(first + (i - edges[group]) * size + k)
+            value += own * answers[0, pair]
+            by_mean += own * answers[1, pair]
+            by_var += own * answers[2, pair]
+        shares[k], sums[-2, k], sums[-1, k] = shares[k] + value, by_mean, by_var
         top = max(top, shares[k])
     for k in range(size):
         shares[k] = math.exp(shares[k] - top)
@@ -88,10 +93,10 @@ def _average(
                 u_ee += share * bend
                 u_ev += share * twist
                 uu_ee += share * u[k] * bend
-        for term, value in enumerate((0.0, d_e, d_v, d_ee, d_ev, d_vv)):
-            terms[term, at(i)] = value
-        for term, value in enumerate((d_ee, u_ee, 2 * d_eee)):
-            extras[at(3 * row + term)] = value
+        j, own = at(i), 3 * row
+        terms[0, j], terms[1, j], terms[2, j] = 0.0, d_e, d_v
+        terms[3, j], terms[4, j], terms[5, j] = d_ee, d_ev, d_vv
+        extras[at(own)], extras[at(own + 1)], extras[at(own + 2)] = d_ee, u_ee, 2 * d_eee
         mixed += weight[at(i)] * d_ev
         with_var += weight[at(i)] * u_ev
         with_itself += weight[at(i)] * uu_ee
@@ -166,7 +171,8 @@ def exact_groups(
     out: OutMatrix,
 ) -> None:
     """Integrate each group of a block; see `sweep_groups`."""
-    (edges, x, eta, _, codes, _), levels, j_sd = block, model[4], sd_place(block, theta)
+    (edges, x, eta, _, codes, _), levels, j_sd = block, model[3][1], sd_place(block, theta)
+    extra = 3 if len(levels) else 0  # Cumulants need more nodes than the likelihood does.
     sd, var, groups = theta[j_sd], theta[-1], edges.size - 1
     found = find_modes(block, pooled, model, tables, sd, var, terms)
     places, met = np.empty(theta.size, np.int64), np.zeros(theta.size, np.int64)
@@ -174,11 +180,11 @@ def exact_groups(
     weights, by_u, extras = np.empty(_MOST_NODES + 1), np.empty(_MOST_NODES), np.empty(3 * x.size)
     begin = 0
     while begin < groups:
-        # 1. Place the nodes of as many groups as fill a run. Cumulants need a few more.
+        # 1. Place the nodes of as many groups as fill a run.
         end, pairs, widest, ends[begin] = begin, 0, 0, 0
         while end < groups and pairs < _RUN - _MOST_NODES:
             room = slice(ends[end], ends[end] + _MOST_NODES)
-            size = place_nodes(found, end, sd, 3 if len(levels) else 0, nodes[room], logs[room])
+            size = place_nodes(found, end, sd, extra, nodes[room], logs[room])
             pairs, widest = pairs + size * (edges[end + 1] - edges[end]), max(widest, size)
             end += 1
             ends[end] = ends[end - 1] + size
@@ -203,10 +209,10 @@ def exact_groups(
             for index in range(count):
                 for k in range(u.size + 3):
                     sums[at(places[index]), k] = 0.0
-            out[-1, -1] += _weigh(block, group, answers, pair, shares, sums[-1])
-            chain(block, group, answers[1, pair:], u.size, 0, sums)
+            out[-1, -1] += _weigh(block, group, answers, pair, shares, sums)
+            chain(block, group, (answers[1], pair, u.size), 0, False, sums)
             means = _average(block, group, answers, pair, (u, shares), terms, extras)
-            chain(block, group, extras, 3, u.size, sums)
+            chain(block, group, (extras, 0, 3), u.size, True, sums)
             (
                 sums[-1, u.size + _MIXED],
                 sums[-1, u.size + _WITH_SD],

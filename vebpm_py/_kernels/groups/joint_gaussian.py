@@ -118,7 +118,7 @@ def variational_groups(
     out: OutMatrix,
 ) -> None:
     """Fit each group of a block; see `sweep_groups`."""
-    (edges, x, eta, _, codes, _), levels, j_sd = block, model[4], sd_place(block, theta)
+    (edges, x, eta, _, codes, _), levels, j_sd = block, model[3][1], sd_place(block, theta)
     sd, var, groups = theta[j_sd], theta[-1], edges.size - 1
     square, ms, vs = sd * sd, np.empty(groups), np.empty(groups)
     for g in range(0, groups, WIDTH):
@@ -156,7 +156,7 @@ def variational_groups(
         for j in places[:count]:
             vectors[j, 0] = vectors[j, 1] = 0.0
         vectors[-1, 0], vectors[-1, 1] = _finish_rows(block, g, var, square * v, terms, extras)
-        chain(block, g, extras, 2, 0, vectors)
+        chain(block, g, (extras, 0, 2), 0, True, vectors)
         # The sd moves eta at the slope m, and S at this one.
         widens = 2 * sd * v
         vectors[j_sd, 0], vectors[j_sd, 1] = -(m * s0 + widens * s1), -(m * s1 + widens * s2)

@@ -12,7 +12,7 @@ import numpy as np
 from vebpm_py._kernels.calls import call
 from vebpm_py._kernels.elementary import exp, log
 from vebpm_py._kernels.groups.sums import Block, at
-from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, helper, merged
+from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, inlined, merged
 from vebpm_py._kernels.lanes import WIDTH, any_of, at_least, at_most, load, spread, store, where
 from vebpm_py._kernels.q_step import centre
 from vebpm_py._kernels.row_terms import Tables
@@ -31,7 +31,7 @@ _DEPTH = 18.0  # Nats below its peak at which a posterior ends.
 _GAUSSIAN_BAND, _CLIFF_BAND = 6.2, 13.5  # As in `quadrature`, for that depth.
 _EVEN = 16.0  # Nodes are evenly spaced this far from the mode, and then widen.
 _LEAST_PACE, _BOLD_PASSES, _MOST_PASSES = 0.05, 6, 100
-_USES = 5.0  # The rule's nodes will fall close to each row's place at the mode.
+_USES = 3.0  # The rule's nodes will fall close to each row's place at the mode.
 
 
 @merged
@@ -89,14 +89,14 @@ def find_modes(
             # A step leaves an error of its cube, which must be small beside the posterior's sd.
             cube = step * step * step
             settled &= not any_of(
-                (abs(step) > 0.4) | (cube * cube * (1.0 + prior * curvature) > 4.0 * prior)
+                (abs(step) > 0.7) | (cube * cube * (1.0 + prior * curvature) > 16.0 * prior)
             )
         if settled:
             break
     return found
 
 
-@helper
+@inlined
 def place_nodes(
     found: Matrix, group: int, sd: float, extra: int, nodes: OutVector, logs: OutVector
 ) -> int:
@@ -105,9 +105,9 @@ def place_nodes(
     spread_u = 1 / math.sqrt(1 + sd * sd * curvature)
     width, middle = sd * spread_u, mode / sd if sd else 0.0
     # An empirical bound, from the posteriors of single counts.
-    needed = 3.7 + width * (3 + 30 * (pace * curvature * width * width) ** 0.6)
-    if not (width > 1 or needed + extra > _MOST_HERMITE):
-        size = int(needed) + extra if needed > 0 else 1  # NaN passes on to the objective.
+    needed = extra + 3.7 + width * (3 + 30 * (pace * curvature * width * width) ** 0.6)
+    if not (width > 1 or needed > _MOST_HERMITE):
+        size = int(needed) if needed > 0 else 1  # NaN passes on to the objective.
         scale = math.log(spread_u / math.sqrt(2 * math.pi))
         for k in range(size):
             nodes[k] = u = middle + spread_u * _HERMITE[0, size, k]

@@ -10,7 +10,6 @@ from vebpm_py._kernels.jit import (
     OutVector,
     Strided,
     Vector,
-    helper,
     inlined,
 )
 
@@ -35,7 +34,7 @@ def sd_place(block: Block, theta: Vector) -> int:
     return theta.size - 3 - len(block[5])
 
 
-@helper
+@inlined
 def find_places(block: Block, group: int, places: OutIndices, met: OutIndices) -> int:
     """List the places of theta that a group's rows move with, and count them.
 
@@ -54,23 +53,37 @@ def find_places(block: Block, group: int, places: OutIndices, met: OutIndices) -
     return count
 
 
-@helper
+@inlined
 def chain(
-    block: Block, group: int, values: Vector, width: int, column: int, sums: OutMatrix
+    block: Block,
+    group: int,
+    given: tuple[Vector, int, int],
+    column: int,
+    mean: bool,
+    sums: OutMatrix,
 ) -> None:
-    """Add each row's `width` values, times the slope of its eta in theta, to columns of `sums`."""
-    edges, _, _, weight, codes, numbers = block
-    first, mean = edges[group], len(sums) - 2
-    for i in range(first, edges[group + 1]):
-        own = (i - first) * width
-        for term in range(len(numbers) + len(codes)):
-            place, slope = mean - term, weight[at(i)]
-            if term > len(numbers):
-                place = int(codes[term - len(numbers), at(i)])
-            elif term:
-                slope = numbers[len(numbers) - term, at(i)]
-            for k in range(width):
-                sums[at(place), at(column + k)] += slope * values[at(own + k)]
+    """Sum the rows' values times the slope of their eta in theta, into some columns of `sums`.
+
+    The values are given with where they start, and how many each row has. The mean is optional.
+    """
+    (edges, _, _, weight, codes, numbers), (values, start, width) = block, given
+    first, last, row = edges[group], edges[group + 1], len(sums) - 2 - len(numbers)
+    for k in range(width):
+        own = start + k - first * width
+        for j in range(len(numbers) + mean):
+            total = 0.0
+            for i in range(first, last):
+                slope = numbers[j, at(i)] if j < len(numbers) else weight[at(i)]
+                total += slope * values[at(own + i * width)]
+            sums[row + j, column + k] = total
+        for category in range(1, len(codes)):
+            place, total = codes[category, first], 0.0  # Rows of one level are mostly neighbours.
+            for i in range(first, last):
+                if codes[category, at(i)] != place:
+                    sums[int(place), column + k] += total
+                    place, total = codes[category, at(i)], 0.0
+                total += weight[at(i)] * values[at(own + i * width)]
+            sums[int(place), column + k] += total
 
 
 @inlined
@@ -79,7 +92,7 @@ def add_entry(out: OutMatrix, j: int, k: int, value: float) -> None:
     out[at(min(j, k)), at(0 if j == k else 2 + max(j, k))] += value
 
 
-@helper
+@inlined
 def add_outer(
     out: OutMatrix, places: Indices, count: int, vectors: Matrix, weights: OutVector, width: int
 ) -> None:
