@@ -14,7 +14,7 @@ from vebpm_py._kernels.thinning import GOLDEN
 
 # Shorter runs do not repay compression, with unequal exposures and with equal ones.
 _LONG_RUN, _LONG_EQUAL_RUN = 200, 16
-_FEW_GROUPS = 64
+_FEW_GROUPS = 32
 
 
 @dataclass(frozen=True, eq=False)

@@ -147,18 +147,18 @@ def terms_by_count(
             for row in range(i, min(i + WIDTH, size)):
                 waiting[count] = row
                 count += starts[np.uint32(keys[row])] <= 0
-    asked, first, used = np.empty((3, count + _NODES * min(count, _ALONE))), int(starts[-1]), 0
+    opening, first, nodes = np.empty(count, np.uint32), int(starts[-1]), 0
     for row in waiting[:count]:
         key = np.uint32(keys[row])
         if starts[key] <= 0 and key < _ALONE:
             starts[key] -= uses
             if starts[key] <= -_NODES:
-                starts[key] = first + 6 * used
-                for node in range(_NODES):
-                    asked[0, used] = x[row]
-                    asked[1, used] = np.floor(eta[row]) + 0.5 + _PLACES[node]
-                    used += 1
-    nodes, starts[-1] = used, first + 6 * used
+                starts[key], opening[nodes // _NODES] = first + 6 * nodes, row
+                nodes += _NODES
+    asked, used, starts[-1] = np.empty((3, nodes + count)), nodes, first + 6 * nodes
+    for node in range(nodes):
+        row = opening[node // _NODES]
+        asked[0, node], asked[1, node] = x[row], np.floor(eta[row]) + 0.5 + _PLACES[node % _NODES]
     for row in waiting[:count]:
         if starts[np.uint32(keys[row])] <= 0:
             asked[0, used], asked[1, used], asked[2, used] = x[row], eta[row], row

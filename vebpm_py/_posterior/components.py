@@ -10,7 +10,7 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Numbers, floats, frozen
 from vebpm_py._kernels.quadrature import exact_moments
 from vebpm_py._kernels.shape import joint_peak
-from vebpm_py._model.rowwise import apply
+from vebpm_py._model.rowwise import apply, shape_of
 from vebpm_py._posterior.base import Parts, Posterior
 from vebpm_py._posterior.exact import (
     LOG_MASS,
@@ -146,7 +146,12 @@ class _MixedPosterior(Posterior):
             for target, result in zip(targets, found, strict=True):
                 target[:] = result
 
-        return self.observations.map_by_count(row, *extra, *given, outputs=outputs)
+        rows = self.observations
+        if extra and len(shape_of(*rows.arrays, *extra, *given)) == 2:
+            # The entries of one column share their priors, so they go together.
+            rows, given = rows.transposed(), tuple(np.atleast_2d(own).T for own in given)
+            return [own.T for own in rows.map_by_count(row, *rows.extra, *given, outputs=outputs)]
+        return rows.map_by_count(row, *extra, *given, outputs=outputs)
 
     @cached_property
     def _summary(self) -> list[Numbers]:

@@ -56,6 +56,11 @@ class Observations:
         x = self.x if isinstance(self.x, Derived) else np.broadcast_to(self.x, self.shape)
         return Observations(np.asarray(x[key]), log_s, mean, var, self.workers, tuple(extra))
 
+    def transposed(self) -> "Observations":
+        """Swap the two axes of a matrix."""
+        x, log_s, mean, var, *extra = (np.atleast_2d(a[...]).T for a in (*self.arrays, *self.extra))
+        return Observations(x, log_s, mean, var, self.workers, tuple(extra))
+
     def with_prior(self, mean: Numbers, var: Numbers) -> "Observations":
         return replace(self, mean=np.asarray(mean, float), var=np.asarray(var, float))
 

@@ -35,6 +35,8 @@ class Averaging:
     """The posteriors of the sds, if they are known already, as from other columns."""
     averages: bool | None = None
     """Whether to average, or None for where it matters. If not, the one node is the estimate."""
+    fitted_rows: bool = True
+    """Whether the nodes serve only the rows of the fit."""
     extent: float = 1.0
     """How far the rows' scaled numbers go from their centres. Those of the fit go to 1."""
 
@@ -42,6 +44,8 @@ class Averaging:
         """Allow for new rows whose numbers are beyond the fitted ones."""
         centre, scale = self.model.scaling
         extent = abs((new.extremes - centre) * scale).max(initial=0)
+        if self.model.sds:
+            return self.always
         if extent <= 1 or (self.matters == self.proper).all():
             return self
         learnt = self.sds if self.share else self.learnt
@@ -49,10 +53,9 @@ class Averaging:
 
     @cached_property
     def always(self) -> "Averaging":
-        """Average in every column, as levels need: they are known far better than rows."""
-        if (self.matters == self.proper).all():
-            return self
-        return replace(self, learnt=self.sds, averages=True)
+        """Average in full in every column, as levels need, and so do new rows with them."""
+        learnt = self.sds if self.share else vars(self).get("sds", self.learnt)
+        return replace(self, learnt=learnt, averages=True, fitted_rows=False)
 
     def column(self, j: int, model: Model, solver: Solver) -> "Averaging":
         learnt = self._sds_of(slice(j, j + 1)) if self.share else None
@@ -141,6 +144,10 @@ class Averaging:
         else:
             sds = self._unshared(own, solution, wanted)
         sizes = rule_sizes(self.model, sds, _ROW_NODES)
+        for j in sizes.keys() & self.model.sds if self.fitted_rows else ():
+            # A row hardly feels the sd of levels that are far better known than it is.
+            known = level_errors(self.model, own, solution, j)[0] < 0.05 * solution.theta[:, -1]
+            sizes[j] = np.where(known, sizes[j].clip(0, _ROW_NODES // 2), sizes[j])
         refit = partial(nodes_of, self.model, solution, wanted, sds, sizes, self.tilts)
         found = over_batches(own.data, lambda batch: with_levels(refit(batch), batch))
         if len(found) == 1:

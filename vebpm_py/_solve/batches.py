@@ -48,10 +48,12 @@ class Batch:
         if self.source is not None:
             sample = replace(self, source=None)
             return [*sample.samples(model), sample]
-        rows, least = self.rows, _LEAST_SAMPLE // (2 if model.sds else 1)
+        # A sweep over groups costs more for each row, so its samples are smaller.
+        rows, cost = self.rows, 2 if model.sds else 1
+        least = _LEAST_SAMPLE // cost
         if len(rows) < 2 * least or (model.ranges and model.ranges.zero_truncated):
             return []
-        strides = np.clip(rows.uncompressed() / least, 1, STRIDE)
+        strides = np.clip(rows.uncompressed() / least, 1, STRIDE * cost)
         if strides.max() < 2:
             return []
         if model.sds:
@@ -62,7 +64,11 @@ class Batch:
 
     def _ending_in(self, model: Model, rows: Rows) -> list["Batch"]:
         sample = replace(self, rows=rows)
-        return [*sample.samples(model), sample] if 0 < len(rows) < 0.7 * len(self.rows) else []
+        return (
+            [*sample.samples(model), sample]
+            if 0 < len(rows) < (0.5 if model.sds else 0.7) * len(self.rows)
+            else []
+        )
 
     def _tasks(self, model: Model) -> list[slice]:
         """Split one column's rows among the threads."""

@@ -13,7 +13,7 @@ from vebpm_py._kernels.row_terms import room_for_tables, room_for_terms
 from vebpm_py._kernels.spans import Swept, between, counted_from
 from vebpm_py._kernels.sweep import Compiled, add_rows, fill_eta
 
-_BLOCK = 1 << 13
+_BLOCK = 1 << 12
 _IDLE_ETA = -40.0  # Of a row that takes no part, so that its terms are finite.
 
 

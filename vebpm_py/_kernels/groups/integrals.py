@@ -22,14 +22,26 @@ from vebpm_py._kernels.groups.sums import (
     find_places,
     sd_place,
 )
-from vebpm_py._kernels.jit import Indices, Matrix, OutMatrix, OutVector, Vector, kernel, merged
+from vebpm_py._kernels.jit import (
+    Indices,
+    Matrix,
+    OutIndices,
+    OutMatrix,
+    OutVector,
+    Vector,
+    kernel,
+    merged,
+)
 from vebpm_py._kernels.row_terms import Tables, room_for_terms
 from vebpm_py._kernels.sweep import Compiled
 
-_RUN = 1 << 13  # So many pairs of a row and a node are evaluated at once.
+_RUN = 1 << 12  # About so many pairs of a row and a node are evaluated at once.
 _MOST_NODES = 2048
 _NO_SHARE = 1e-18
 _MIXED, _WITH_SD, _THIRD = range(3)  # The columns that follow the nodes' among a group's sums.
+
+Rules = tuple[OutVector, OutVector, OutIndices]
+"""Some groups' nodes in u and the logs of their weights, end to end; and where each group's end."""
 
 
 @merged
@@ -160,6 +172,59 @@ def _expand(
     add_outer(out, own, count, sums, weights, size + 1)
 
 
+@merged
+def _place(
+    edges: Indices, found: Matrix, begin: int, sd: float, extra: int, rules: Rules
+) -> tuple[int, int]:
+    """Place the nodes of as many groups as fill a run; return the next group, and the pairs."""
+    (nodes, logs, ends), end, pairs = rules, begin, 0
+    ends[begin] = 0
+    while end < edges.size - 1 and pairs < _RUN:
+        room = slice(ends[end], ends[end] + _MOST_NODES)
+        size = place_nodes(found, end, sd, extra, nodes[room], logs[room])
+        pairs += size * (edges[end + 1] - edges[end])
+        end += 1
+        ends[end] = ends[end - 1] + size
+    return end, pairs
+
+
+@merged
+def _add_up(
+    block: Block,
+    span: tuple[int, int],
+    rules: Rules,
+    answers: Matrix,
+    theta: Vector,
+    scratch: tuple[OutIndices, OutIndices, OutMatrix, OutMatrix, OutVector],
+    results: tuple[OutMatrix, OutMatrix, OutMatrix],
+) -> None:
+    """Turn the terms of a run's pairs into its rows' terms, its levels and the expansion."""
+    (edges, _, _, _, codes, _), (nodes, logs, ends) = block, rules
+    (places, met, sums, by_node, extras), (terms, levels, out) = scratch, results
+    j_sd, pair = sd_place(block, theta), 0
+    for group in range(*span):
+        u, count = nodes[ends[group] : ends[group + 1]], find_places(block, group, places, met)
+        shares = by_node[0, : u.size]
+        for k in range(u.size):
+            shares[k] = logs[ends[group] + k]
+        for index in range(len(block[5]) + 3, count):
+            for k in range(u.size + 3):
+                sums[at(places[index]), k] = 0.0
+        out[-1, -1] += _weigh(block, group, answers, pair, shares, sums)
+        chain(block, group, (answers[1], pair, u.size), 0, False, sums)
+        mixed, with_var, with_itself = _average(
+            block, group, answers, pair, (u, shares), terms, extras
+        )
+        chain(block, group, (extras, 0, 3), u.size, True, sums)
+        sums[-1, u.size + _MIXED], sums[-1, u.size + _WITH_SD] = mixed, with_var
+        sums[j_sd, u.size + _WITH_SD], level = with_itself, extras[:0]
+        if len(levels):
+            level = levels[int(codes[0, edges[group]])]
+            _describe(u, shares, theta[j_sd], level)
+        _expand(sums, (places, count), (u, by_node[0], by_node[1]), (j_sd, theta[j_sd]), level, out)
+        pair += u.size * (edges[group + 1] - edges[group])
+
+
 @kernel
 def exact_groups(
     block: Block,
@@ -171,57 +236,31 @@ def exact_groups(
     out: OutMatrix,
 ) -> None:
     """Integrate each group of a block; see `sweep_groups`."""
-    (edges, x, eta, _, codes, _), levels, j_sd = block, model[3][1], sd_place(block, theta)
+    (edges, x, eta, _, _, _), (likelihood, by_count, _, (_, levels)) = block, model
+    sd, var = theta[sd_place(block, theta)], theta[-1]
     extra = 3 if len(levels) else 0  # Cumulants need more nodes than the likelihood does.
-    sd, var, groups = theta[j_sd], theta[-1], edges.size - 1
     found = find_modes(block, pooled, model, tables, sd, var, terms)
-    places, met = np.empty(theta.size, np.int64), np.zeros(theta.size, np.int64)
-    nodes, logs, ends = np.empty(_RUN), np.empty(_RUN), np.zeros(groups + 1, np.int64)
-    weights, by_u, extras = np.empty(_MOST_NODES + 1), np.empty(_MOST_NODES), np.empty(3 * x.size)
-    begin = 0
-    while begin < groups:
-        # 1. Place the nodes of as many groups as fill a run.
-        end, pairs, widest, ends[begin] = begin, 0, 0, 0
-        while end < groups and pairs < _RUN - _MOST_NODES:
-            room = slice(ends[end], ends[end] + _MOST_NODES)
-            size = place_nodes(found, end, sd, extra, nodes[room], logs[room])
-            pairs, widest = pairs + size * (edges[end + 1] - edges[end]), max(widest, size)
-            end += 1
-            ends[end] = ends[end - 1] + size
-
-        # 2. Evaluate every row at each node of its group.
-        counts, shifted, answers, pair = np.empty(pairs), np.empty(pairs), room_for_terms(pairs), 0
+    nodes, logs = np.empty(_RUN + _MOST_NODES), np.empty(_RUN + _MOST_NODES)
+    ends, places, met = (
+        np.empty(edges.size, np.int64),
+        np.empty(theta.size, np.int64),
+        np.zeros(theta.size, np.int64),
+    )
+    begin, extras = 0, np.empty(3 * x.size)
+    while begin < edges.size - 1:
+        end, pairs = _place(edges, found, begin, sd, extra, (nodes, logs, ends))
+        counts, shifted, answers = np.empty(pairs), np.empty(pairs), room_for_terms(pairs)
+        pair, width = 0, 0
         for group in range(begin, end):
+            width = max(width, ends[group + 1] - ends[group] + 3)
             for i in range(edges[group], edges[group + 1]):
                 for k in range(ends[group], ends[group + 1]):
                     counts[at(pair)] = x[at(i)]
                     shifted[at(pair)] = min(eta[at(i)] + sd * nodes[at(k)], HIGHEST_ETA)
                     pair += 1
-        call(model[1], (model[0], counts, shifted, var, tables, 1.0, answers))
-
-        # 3. Add them up.
-        sums, pair = np.empty((theta.size, widest + 3)), 0
-        for group in range(begin, end):
-            u, count = nodes[ends[group] : ends[group + 1]], find_places(block, group, places, met)
-            shares = weights[: u.size]
-            for k in range(u.size):
-                shares[k] = logs[ends[group] + k]
-            for index in range(count):
-                for k in range(u.size + 3):
-                    sums[at(places[index]), k] = 0.0
-            out[-1, -1] += _weigh(block, group, answers, pair, shares, sums)
-            chain(block, group, (answers[1], pair, u.size), 0, False, sums)
-            means = _average(block, group, answers, pair, (u, shares), terms, extras)
-            chain(block, group, (extras, 0, 3), u.size, True, sums)
-            (
-                sums[-1, u.size + _MIXED],
-                sums[-1, u.size + _WITH_SD],
-                sums[j_sd, u.size + _WITH_SD],
-            ) = means
-            level = by_u[:0]
-            if len(levels):
-                level = levels[int(codes[0, edges[group]])]
-                _describe(u, shares, sd, level)
-            _expand(sums, (places, count), (u, weights, by_u), (j_sd, sd), level, out)
-            pair += u.size * (edges[group + 1] - edges[group])
+        call(by_count, (likelihood, counts, shifted, var, tables, 1.0, answers))
+        scratch = places, met, np.empty((theta.size, width)), np.empty((2, width)), extras
+        _add_up(
+            block, (begin, end), (nodes, logs, ends), answers, theta, scratch, (terms, levels, out)
+        )
         begin = end
