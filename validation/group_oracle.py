@@ -366,5 +366,5 @@ def _record(case: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     text = json.dumps({name: _record(case) for name, case in _cases().items()})
     rounded = json.loads(text, parse_float=lambda value: float(f"{round(float(value), 10):.5g}"))
-    path = Path(__file__).parent / "data" / "averaged_groups.json"
+    path = Path(__file__).parents[1] / "tests" / "reference" / "averaged_groups.json"
     path.write_text(json.dumps(rounded, separators=(",", ":")) + "\n")

@@ -14,6 +14,8 @@ from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.observations import Observations
 from vebpm_py._solve.nodes import Nodes
 
+_TABULATED = 256  # So many rows at one var repay a table.
+
 
 class AveragedPosterior(_MixedPosterior):
     """The exact posterior of each row, averaged over the prior's mean, coefficients and sd.
@@ -65,9 +67,13 @@ class AveragedPosterior(_MixedPosterior):
         low, high, eta, own_var = map(
             np.ravel, np.broadcast_arrays(x, upper, mode[used] + log_s, var[used])
         )
-        terms = (
-            EXACT.terms(low, eta, own_var) if upper is x else range_terms(low, high, eta, own_var)
-        )
+        if upper is not x:
+            terms = range_terms(low, high, eta, own_var)
+        elif x.size > _TABULATED and (var == var[:, :1]).all():
+            each = zip(eta.reshape(used.size, -1), var[used, 0], strict=True)
+            terms = np.hstack([EXACT.terms(x, *own) for own in each])
+        else:
+            terms = EXACT.terms(low, eta, own_var)
         _, first, _, second, by_var, _ = terms.reshape(6, used.size, -1)[:, node]
         # Away from the mode, the curvature changes as a Poisson term's does, at its own pace. Its
         # mean over a piece is what keeps that piece's mean when the row's term is put back.

@@ -44,7 +44,7 @@ class Averaging:
         """Allow for new rows whose numbers are beyond the fitted ones."""
         centre, scale = self.model.scaling
         extent = abs((new.extremes - centre) * scale).max(initial=0)
-        if self.model.sds:
+        if self.model.sds and (extent > 1 or self.matters.any()):
             return self.always
         if extent <= 1 or (self.matters == self.proper).all():
             return self

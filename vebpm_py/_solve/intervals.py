@@ -69,6 +69,8 @@ def _distance(
         close = abs(root - z) < 0.01 and abs(newton - distance) < 1e-5 * min(
             reach, abs(distance) or reach
         )
+        # The objective of many groups is too rough to come any closer.
+        close |= abs(root - z) < min(0.1 * objective.rounding * abs(peak), 0.01)
         if close or far - near < 1e-9 * abs(distance):
             copy(rivals, span)
             if thorough or not (free[-1] and is_wide(span, rules)):

@@ -35,8 +35,8 @@ _SCAN_TOL, _SCAN_STEPS = 0.15, 60
 
 @helper
 def is_wide(span: OutVector, rules: Rules) -> bool:
-    """Return whether these variances are far enough apart to hold two peaks."""
-    return span[1] + rules.resolution >= _RATIO * (span[0] + rules.resolution)  # type: ignore[no-any-return]
+    """Return whether these variances could hold two peaks: one step of a scan shows only one."""
+    return span[1] + rules.resolution > 1.001 * _RATIO * (span[0] + rules.resolution)  # type: ignore[no-any-return]
 
 
 @merged
