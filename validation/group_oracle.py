@@ -2,7 +2,7 @@
 
 x_i ~ Poisson(s_i exp(mu_i)) with mu_i = c_i + b[codes_i] + e_i, b ~ N(0, group_var) and
 e ~ N(0, var). Codes count from 0, a weight repeats a row inside its group, and a row whose log_s
-is -inf says nothing. To rewrite validation/data/averaged_groups.json:
+is -inf says nothing. To rewrite tests/reference/averaged_groups.json:
 
 python -m validation.group_oracle
 """
