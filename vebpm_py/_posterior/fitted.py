@@ -1,7 +1,7 @@
 """The posterior of counts under a fitted model, wherever those counts live."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class Fitted:
             if isinstance(nodes, Averaging):
                 nodes = nodes.reaching(new) if new else nodes
                 nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
-            known = cache(partial(self.known.for_rows, columns)) if self.known else None
+            known = partial(self.known.for_rows, columns) if self.known else None
         is_exact = self.model.likelihood == EXACT
         if not (nodes or known) or 0 in rows.shape:
             return (ExactPosterior if is_exact else VariationalPosterior)(rows)

@@ -46,7 +46,7 @@ class GroupedPosterior(AveragedPosterior):
     def __getitem__(self, key: Any) -> Self:
         return type(self)(self.observations[key], self._nodes, self._new, self._known)
 
-    @property
+    @cached_property
     def _plug_in(self) -> "GroupedPosterior":
         if self._known is None:
             return self

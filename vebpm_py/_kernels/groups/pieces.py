@@ -19,6 +19,7 @@ from vebpm_py._kernels.lanes import (
     spread,
     sqrt,
     store,
+    where,
 )
 
 _OVERLAP = 0.42  # The share of the variance that is inside the pieces.
@@ -60,8 +61,11 @@ def standard_pieces(shapes: Matrix, means: OutMatrix, widths: OutMatrix) -> None
         for _ in range(40):
             own_skew, own_kurtosis = _fill(a, c, own_means, own_widths)
             by_skew, by_kurtosis = skew - own_skew, kurtosis - own_kurtosis
-            if not any_of(abs(by_skew) + abs(by_kurtosis) > 1e-5):
+            moving = abs(by_skew) + abs(by_kurtosis) > 1e-5
+            if not any_of(moving):
                 break
+            # A lane that has settled stays, so that no result depends on its neighbours.
+            by_skew, by_kurtosis = where(moving, by_skew, 0.0), where(moving, by_kurtosis, 0.0)
             a = at_most(at_least(a + by_skew / (4.9 + 1.5 * abs(kurtosis)), -0.35), 0.35)
             step = (by_kurtosis - 2.0 * own_skew * by_skew) / (21.0 + 18.0 * abs(kurtosis))
             c = at_most(at_least(c + step, -0.04), 0.1)
