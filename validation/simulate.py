@@ -25,6 +25,15 @@ def regression(n: int, seed: Any = 0) -> tuple[Any, Any, Any]:
     return rng.poisson(s * np.exp(z @ [0.3, -0.2, 0.1, 0] + rng.normal(size=n))), s, z
 
 
+def grouped(n: int, groups: int, mean: float, seed: Any = 0) -> tuple[Any, Any, Any, Any]:
+    """Return counts, exposures, a covariate and shuffled labels, with variances of 0.5 and 1."""
+    rng = np.random.default_rng(seed)
+    z, s = rng.normal(size=(n, 1)), np.exp(rng.normal(0, 0.7, n))
+    labels = rng.permutation(n) % groups
+    mu = rng.normal(mean + 0.3 * z[:, 0] + rng.normal(0, 0.5**0.5, groups)[labels])
+    return rng.poisson(s * np.exp(mu)), s, z, labels
+
+
 def cells_by_genes(cells: int, genes: int, density: float, seed: Any = 0) -> tuple[Any, Any]:
     """Return a float32 CSC matrix with about this share of non-zeros, and the cells' depths."""
     rng = np.random.default_rng(seed)

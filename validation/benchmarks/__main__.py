@@ -5,7 +5,15 @@ import warnings
 from pathlib import Path
 
 import vebpm_py as vb
-from validation.benchmarks import command_line, interfaces, peers, scale, uncertainty, vectors
+from validation.benchmarks import (
+    command_line,
+    groups,
+    interfaces,
+    peers,
+    scale,
+    uncertainty,
+    vectors,
+)
 
 SECTIONS = {
     "variational": vectors.variational,
@@ -16,6 +24,7 @@ SECTIONS = {
     "matrix": scale.matrix,
     "levels": uncertainty.levels,
     "averaging": uncertainty.averaging,
+    "groups": groups.run,
     "dask": scale.cluster,
     "cli": command_line.run,
     "commands": command_line.by_size,
@@ -26,6 +35,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default all")
     parser.add_argument("--genes", type=Path, help="a 10x folder of real counts")
+    parser.add_argument("--cells", type=Path, help="an .npz of counts, patient and condition")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", vb.FitWarning)

@@ -5,7 +5,15 @@ import warnings
 from pathlib import Path
 
 import vebpm_py as vb
-from validation.studies import approximation, averaging, calibration, lack_of_fit, mixtures, trick
+from validation.studies import (
+    approximation,
+    averaging,
+    calibration,
+    groups,
+    lack_of_fit,
+    mixtures,
+    trick,
+)
 
 STUDIES = {
     "panels": approximation.panels,
@@ -19,6 +27,9 @@ STUDIES = {
     "averaging": averaging.coverage,
     "test-size": averaging.size,
     "sharing": averaging.sharing,
+    "group-bias": groups.bias,
+    "group-tests": groups.tests,
+    "group-coverage": groups.coverage,
     "mixtures": mixtures.errors,
     "mixture-coverage": mixtures.coverage,
     "fit-size": lack_of_fit.size,
