@@ -4,12 +4,15 @@ from vebpm_py._checking.checker import check
 from vebpm_py._checking.comparison import Comparison, compare
 from vebpm_py._checking.divergence import Divergences, divergences
 from vebpm_py._checking.goodness import GoodnessOfFit, goodness_of_fit
+from vebpm_py._checking.importance import Sampling
 from vebpm_py._checking.path import TrickKL, poisson_trick_kl
 from vebpm_py._checking.reports import ColumnsReport, Report
 from vebpm_py._checking.trick import TrickEstimate, poisson_trick, poisson_trick_variance
+from vebpm_py._data.effects.areas import Neighbours
+from vebpm_py._data.effects.groups import Groups
+from vebpm_py._data.effects.series import AR1
 from vebpm_py._data.errors import BadValueError
-from vebpm_py._data.groups import Groups
-from vebpm_py._fit import fit_exact, fit_mixture, fit_variational
+from vebpm_py._fit import fit_ep, fit_exact, fit_mixture, fit_variational
 from vebpm_py._model.priors import MixturePrior, Prior
 from vebpm_py._posterior.averaged import AveragedPosterior
 from vebpm_py._posterior.base import Posterior
@@ -22,8 +25,8 @@ from vebpm_py._posterior.gaussian import (
     laplace_posterior,
     variational_posterior,
 )
-from vebpm_py._posterior.grouped import GroupedPosterior
-from vebpm_py._posterior.levels import LevelPosterior
+from vebpm_py._posterior.grouped import GroupedPosterior, LevelPosterior
+from vebpm_py._posterior.joint import JointPosterior
 from vebpm_py._posterior.mixture import MixturePosterior
 from vebpm_py._posterior.ranged import RangePosterior
 from vebpm_py._results.effects import EffectErrors, ExactEffect, FittedEffect
@@ -41,6 +44,7 @@ from vebpm_py._results.uncertainty import (
 )
 
 __all__ = [
+    "AR1",
     "AveragedPosterior",
     "BadValueError",
     "CoefficientTest",
@@ -60,11 +64,13 @@ __all__ = [
     "GoodnessOfFit",
     "GroupedPosterior",
     "Groups",
+    "JointPosterior",
     "LevelPosterior",
     "MatrixPosterior",
     "MixtureFit",
     "MixturePosterior",
     "MixturePrior",
+    "Neighbours",
     "OverdispersionTest",
     "PoissonLogNormal",
     "Posterior",
@@ -72,6 +78,7 @@ __all__ = [
     "Profile",
     "RangePosterior",
     "Report",
+    "Sampling",
     "StandardErrors",
     "Status",
     "Summary",
@@ -84,6 +91,7 @@ __all__ = [
     "compare",
     "divergences",
     "exact_posterior",
+    "fit_ep",
     "fit_exact",
     "fit_mixture",
     "fit_variational",

@@ -1,6 +1,5 @@
 """The public fits: read the data, build a model, solve it, and wrap the result."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,18 +8,18 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import Policy, prior_values
+from vebpm_py._data.effects.reading import Effects
 from vebpm_py._data.gate import Data, as_counts, check_vector_in_memory, read_data
-from vebpm_py._data.groups import Groups
 from vebpm_py._data.labels import check_columns
 from vebpm_py._model.likelihoods import EXACT
-from vebpm_py._model.model import Model, variance_name
+from vebpm_py._model.model import Model
 from vebpm_py._model.priors import Prior
 from vebpm_py._results.exact_fit import ExactFit
 from vebpm_py._results.fits import Fit, VariationalFit
 from vebpm_py._results.mixture_fit import MixtureFit
 from vebpm_py._results.status import warn_of
 from vebpm_py._solve.collinearity import refuse_collinear, refuse_confounded
-from vebpm_py._solve.coordinate_ascent import NO_COUNTS
+from vebpm_py._solve.coordinate_ascent import MAX_SD, NO_COUNTS
 from vebpm_py._solve.grids import FAMILIES
 from vebpm_py._solve.solver import Effort, Solver
 
@@ -37,7 +36,7 @@ def fit_variational(
     var: Numbers = None,
     weights: Numbers = None,
     covariates: Numbers = None,
-    effects: Mapping[str, Groups] | None = None,
+    effects: Effects = None,
     nan_policy: str = "raise",
     allow_fractional: bool = False,
     start: Start = None,
@@ -67,8 +66,8 @@ def fit_variational(
         n x k, with no intercept column: mu_i ~ N(mean + z_i . coef, var). Text and categorical
         columns get an indicator for each level after the first.
     effects : dict, optional
-        ``{name: Groups(labels)}`` adds an effect that each group's rows share. q is then the best
-        joint Gaussian of a group's effect and rows.
+        Any mix of `Groups`, `AR1` and `Neighbours`, by name, whose effects are added to mu. q is
+        then the best joint Gaussian of all effects and rows.
     nan_policy : {"raise", "omit"}
         An omitted row keeps its place, and its posterior is the prior.
     allow_fractional : bool
@@ -111,7 +110,7 @@ def fit_exact(
     var: Numbers = None,
     weights: Numbers = None,
     covariates: Numbers = None,
-    effects: Mapping[str, Groups] | None = None,
+    effects: Effects = None,
     zero_truncated: bool = False,
     upper: Numbers = None,
     censored: Numbers = None,
@@ -132,7 +131,8 @@ def fit_exact(
         As for `fit_variational`.
     effects : dict, optional
         ``{name: Groups(labels)}`` adds an effect that each group's rows share, and integrates over
-        it exactly. With ``var=0`` this is the ordinary Poisson mixed model.
+        it exactly. With ``var=0`` this is the ordinary Poisson mixed model. Other effects need
+        `fit_ep`.
     zero_truncated : bool
         Units with a count of 0 were never recorded, as with species. Vectors only.
     upper : array_like, optional
@@ -163,9 +163,68 @@ def fit_exact(
     data = read_data(
         x, s, weights, policy, workers, covariates, zero_truncated, upper, censored, effects
     )
-    if share and len(data.shape) == 1:
+    if data.design.joint:
+        raise ValueError(
+            "fit_exact takes one Groups without slopes; fit_ep takes several effects, slopes, AR1 "
+            "and Neighbours"
+        )
+    return _shared(_fit(ExactFit, Solver(data, effort), mean, var, effects, start), share)
+
+
+def fit_ep(
+    x: Numbers,
+    s: Numbers = None,
+    *,
+    effects: Effects = None,
+    mean: Numbers = None,
+    var: Numbers = None,
+    weights: Numbers = None,
+    covariates: Numbers = None,
+    share: bool = False,
+    nan_policy: str = "raise",
+    allow_fractional: bool = False,
+    start: Start = None,
+    tol: float | None = None,
+    max_iter: int = 200,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> ExactFit:
+    """Fit counts with any effects, by expectation propagation: mu_i ~ N(mean + effects, var).
+
+    Each row is integrated exactly, and only what it tells the effects is taken as Gaussian. The
+    log-likelihood is therefore approximate; `check` measures by how much.
+
+    Parameters
+    ----------
+    effects : dict, optional
+        Any mix of `Groups`, `AR1` and `Neighbours`, by name. With none this is `fit_exact`.
+    x, s, mean, var, weights, covariates, share
+        As for `fit_exact`, but x is not in Dask, and no weight is between 0 and 1.
+    nan_policy, allow_fractional, start, tol, max_iter, threads, progress
+        As for `fit_variational`.
+
+    Returns
+    -------
+    ExactFit
+        Its `method` is "ep".
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> effects = {"site": vb.Groups(list("aaabbbccc")), "year": vb.Groups([1, 2, 3] * 3)}
+    >>> fit = fit_ep([2, 5, 1, 11, 30, 9, 6, 17, 4], effects=effects)
+    >>> {name: round(effect.var, 2) for name, effect in fit.effects.items()}
+    {'site': 0.5, 'year': 0.3}
+    """
+    policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
+    data = read_data(x, s, weights, policy, Workers(threads, progress), covariates, effects=effects)
+    data = replace(data, design=replace(data.design, joint=True)) if effects else data
+    return _shared(_fit(ExactFit, Solver(data, effort), mean, var, effects, start), share)
+
+
+def _shared(fit: ExactFit, share: bool) -> ExactFit:
+    if share and len(fit.shape) == 1:
         raise ValueError("share=True is for the columns of a matrix, but x is a vector")
-    fit = _fit(ExactFit, Solver(data, effort), mean, var, effects, start)
     return replace(fit, _share=True) if share else fit
 
 
@@ -235,18 +294,24 @@ def _fit(
     solver: Solver,
     mean: Numbers,
     var: Numbers,
-    effects: Mapping[str, Groups] | None,
+    effects: Effects,
     start: Start,
 ) -> F:
     data = solver.data
-    of_effects = {variance_name(name): effect.var for name, effect in (effects or {}).items()}
+    of_effects = {
+        key: v for name, own in (effects or {}).items() for key, v in own._held(name).items()
+    }
     held = _per_column(data, "", {"mean": mean, "var": var, **of_effects})
     model = Model(kind._likelihood, data.design, data.ranges, held)
     if "mean" in model.held and model.held["mean"].min() == -np.inf:
         raise ValueError("mean = -inf cannot be held: it makes every rate 0")
+    if len(set(model.names)) < len(model.names) and model.sds:
+        raise ValueError(f"the parameters repeat a name: {model.names}")
     if model.coef_names:
         refuse_collinear(model)
     if model.sds:
+        if (model.blank(slice(0, data.counts.x.shape[1]))[0][:, model.sds] > MAX_SD).any():
+            raise ValueError(f"an effect's var cannot be held above the limit of {MAX_SD**2:g}")
         refuse_confounded(model, data.counts.weights)
     fit = kind._solve(model, solver, None if start is None else _start(model, data, start))
     if data.design.coding.numbers and (fit._solution.status > NO_COUNTS).any():
@@ -275,7 +340,9 @@ def _start(model: Model, data: Data, start: Start) -> Floats:
     estimates = np.full((data.counts.x.shape[1], len(model.names)), np.nan)
     if isinstance(start, Fit):
         if (start._model.names, start.shape[1:]) == (model.names, data.shape[1:]):
-            return model.theta(start._model.estimates(start._solution.theta))
+            theta = model.theta(start._model.estimates(start._solution.theta))
+            theta[:, model.sds] = start._solution.theta[:, start._model.sds]
+            return theta
         start = start.prior.mean, start.prior.var
     pair = (start.mean, start.var) if isinstance(start, Prior) else start
     if not isinstance(pair, tuple | list) or len(pair) != 2:

@@ -1,5 +1,6 @@
 """Fitting every gene of an AnnData object, in scanpy's manner. Needs the ``anndata`` extra."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,8 +13,10 @@ from vebpm_py._common.arrays import Integers, Numbers
 from vebpm_py._data.cell_totals import is_gene, row_totals
 from vebpm_py._data.checks import check_count
 from vebpm_py._data.counts import tile_spans
+from vebpm_py._data.effects.effect import Given
+from vebpm_py._data.effects.groups import Groups
+from vebpm_py._data.effects.reading import by_row
 from vebpm_py._data.errors import BadValueError
-from vebpm_py._data.groups import Groups, labels_of
 from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._fit import fit_exact, fit_variational
 from vebpm_py._results.exact_fit import ExactFit
@@ -154,10 +157,12 @@ def _fit_genes(
     others = _layers(adata, layer, s if isinstance(s, str) else None)
     s = _named_exposure(adata, s) if isinstance(s, str) else s
     # The matrix carries no labels, so the fit cannot check anything against it.
-    beside = {"covariates": covariates, "effects": labels_of(options.get("effects"))}
+    beside = {"covariates": covariates, **by_row(options.get("effects"))}
     check_indexes(obs=adata.obs, s=s, weights=options.get("weights"), **beside)
     by_entry = s if np.shape(s) == x.shape else None
     check_columns(adata.var_names, mean=options.get("mean"), var=options.get("var"), s=by_entry)
+    for name, effect in (options.get("effects") or {}).items():
+        check_columns(adata.var_names, **(effect._held(name) if isinstance(effect, Given) else {}))
     if s is None:
         s, options["weights"] = _cell_totals(adata, x, options.get("weights"))
     try:
@@ -173,9 +178,9 @@ def _fit_genes(
 
 
 def _grouped_by(adata: AnnData, groups: str | list[str]) -> dict[str, Groups]:
-    names = [groups] if isinstance(groups, str) else list(groups)
-    if not names or any(name not in adata.obs for name in names):
-        got = repr(names) if len(names) < 5 else f"{len(names)} values"
+    names = list(dict.fromkeys(groups)) if isinstance(groups, list | tuple) else [groups]
+    if not names or not all(isinstance(name, str) and name in adata.obs for name in names):
+        got = reprlib.repr(groups)
         raise ValueError(f"groups must name columns of obs, from {list(adata.obs)}, but got {got}")
     if len(names) == 1:
         return {names[0]: Groups(adata.obs[names[0]])}
@@ -233,7 +238,7 @@ def _store(adata: AnnData, result: Fit, key: str, s: Any, chosen: Integers | Non
     key = _storable(key)
     columns = result.to_frame()
     if result.effects and result.coef_names and isinstance(result, ExactFit):
-        for name, test in list(result.summary()._tests.items())[1 : 1 + len(result.coef_names)]:
+        for name, test in result._coefficient_tests(0.95)[1:]:
             columns[f"pvalue_coef_{name}"], columns[f"qvalue_coef_{name}"] = (
                 test.pvalue,
                 test.qvalue,

@@ -7,6 +7,7 @@ import numpy as np
 
 from vebpm_py._checking.comparison import exact_loglik
 from vebpm_py._checking.divergence import Divergences, divergences
+from vebpm_py._checking.importance import importance_sample
 from vebpm_py._checking.path import TrickKL, poisson_trick_kl
 from vebpm_py._checking.reports import SPREAD, ColumnsReport, Report
 from vebpm_py._common.arrays import Floats, Integers, Seed, floats, frozen, part
@@ -33,7 +34,8 @@ def check(
     """Measure how good the variational approximation is on the data of a fit.
 
     Quadrature compares q with the exact posterior in every row, the Poisson trick repeats that
-    on a few rows by an independent method, and the exact fit shows the error in the prior.
+    on a few rows by an independent method, and the exact fit shows the error in the prior. Where
+    the effects need it, EP takes the exact fit's place, and importance sampling checks EP.
 
     Parameters
     ----------
@@ -85,7 +87,13 @@ def _compared(fit: Fit, q: Posterior) -> tuple[range, Posterior, Any, Floats]:
         raise ValueError(
             f"q and the fit must have the same shape, but have {q.shape} and {fit.shape}"
         )
-    most = _MOST_GROUPED if fit.effects else size if isinstance(counts, Checked) else _MOST_FETCHED
+    most = (
+        _MOST_GROUPED
+        if fit._model.in_groups
+        else size
+        if isinstance(counts, Checked)
+        else _MOST_FETCHED
+    )
     rows = range(0, size, -(-size // most))
     every = slice(None, None, rows.step)
     q = q[every].compute()
@@ -126,6 +134,7 @@ def _check_vector(
         trick,
         agrees,
         _plug_in_coverage(exact, rows.step * sample[:: -(-sample.size // _AVERAGED)]),
+        importance_sample(exact, rng) if exact.method == "ep" else None,
     )
 
 

@@ -102,7 +102,7 @@ def _fingerprint(data: Data) -> Floats:
 
 def exact_loglik(fit: Fit) -> Any:
     """Return the log-likelihood of any fit's prior."""
-    if fit.method == EXACT.method:
+    if fit._model.likelihood == EXACT:
         return fit.loglik  # type: ignore[attr-defined]
     return fit._per_column(
         fit._solver.evaluate(replace(fit._model, likelihood=EXACT), fit._solution)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._checking.comparison import exact_loglik, parameter_count
+from vebpm_py._checking.importance import settled_sites
 from vebpm_py._checking.lack_of_fit import LEAST_EXPECTED, pearson_test, smooth_test, zeros_test
 from vebpm_py._common.arrays import Floats, Seed, floats, frozen
 from vebpm_py._common.display import Printable, number, table
@@ -284,8 +285,8 @@ def _advice(fit: Fit) -> str:
         fit._model.design or fit._model.ranges or getattr(fit, "family", "") == "nonparametric"
     ):
         options.append("a nonparametric mixture")
-    if fit.method != EXACT.method:
-        options.insert(0, "fit_exact")
+    if fit._model.likelihood != EXACT:
+        options.insert(0, "fit_ep" if fit._model.on_sites else "fit_exact")
     return f"Try {', or '.join(options)}."
 
 
@@ -321,11 +322,14 @@ def _drawn_effects(fit: Fit) -> Any:
     Given such a draw the rows are independent, as the tests assume; given the posterior means they
     would fit too well. Even steps stand for random numbers, so no seed or label matters.
     """
-    groups, data = fit._model.design.groups, fit._solver.data
+    groups = fit._model.design.groups
+    if fit._model.on_sites:
+        field = settled_sites(fit).field
+        return field.seen(field.mean + field.factor.draws(1, np.random.default_rng(0)))[0]
     if groups is None:
         return 0.0
     fitted = plugged_in(replace(fit._model, likelihood=EXACT), fit._solver, fit._solution)
-    levels = fitted.of_levels((len(groups.levels),), data.counts.workers)
+    levels = fitted.of_levels(0, groups, np.arange(len(groups.levels)), ())
     ranks = np.lexsort(np.round([levels.sd, levels.mean], 8)).argsort()
     return np.append(levels.ppf((0.5 + ranks * GOLDEN) % 1), 0)[groups.codes]
 

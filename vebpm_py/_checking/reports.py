@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._checking.divergence import Divergences
+from vebpm_py._checking.importance import Sampling
 from vebpm_py._checking.path import TrickKL
 from vebpm_py._common.arrays import Floats, Integers, Numbers
 from vebpm_py._common.display import Printable, number, table
-from vebpm_py._model.model import variance_name
 from vebpm_py._model.priors import Prior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._results.exact_fit import ExactFit
@@ -32,6 +32,11 @@ _ADVICE = {
     "Use fit_exact to report the prior or tail probabilities.",
     "poor": "Do not rely on it. Use fit_exact, which is nearly as fast.",
 }
+
+
+def _for_ep(text: str) -> str:
+    text = text.replace("the exact posterior", "EP's posterior").replace("the exact fit's", "EP's")
+    return text.replace("fit_exact", "fit_ep")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +78,9 @@ class _Comparison(Printable):
     @property
     def _variances(self) -> dict[str, str]:
         """The key of each variance among the estimates, by its name."""
-        return {"var": "var"} | {variance_name(name): f"var_{name}" for name in self.exact.effects}
+        return {"var": "var"} | {
+            own.name: own.key for own in self.exact._model.parameters if not own.sines
+        }
 
     @property
     def var_error_in_se(self) -> Numbers:
@@ -123,6 +130,8 @@ class Report(_Comparison):
     plug_in_coverage : float
         The mass that the averaged posterior has in a 95% interval that takes the fitted prior as
         known, as q's do; the mean over up to 32 rows.
+    sampling : Sampling or None
+        How good EP is, where that stands in for the exact fit.
     variational, exact : Fit
     exact_prior, var_error, var_error_in_se, mean_error_in_se, effect_errors, grade, verdict
 
@@ -143,11 +152,17 @@ class Report(_Comparison):
     trick: TrickKL
     trick_agrees: bool
     plug_in_coverage: float
+    sampling: Sampling | None
 
     @property
     def grade(self) -> str:
-        """One of "good", "fair" and "poor"; or "unverified" if the two methods disagree."""
-        return str(self._grade(self.spread["overlap"][0])) if self.trick_agrees else "unverified"
+        """One of "good", "fair" and "poor"; or "unverified" if the yardstick is in doubt.
+
+        It is q's. So it is at best unverified if EP stands in for the exact fit, and is not good.
+        """
+        grade = str(self._grade(self.spread["overlap"][0]))
+        doubtful = self.sampling is not None and self.sampling.grade != "good" and grade != "poor"
+        return grade if self.trick_agrees and not doubtful else "unverified"
 
     @property
     def verdict(self) -> str:
@@ -169,17 +184,22 @@ class Report(_Comparison):
             if unfinished
             else ""
         )
-        advice, missed = _ADVICE[self.grade], 0.95 - self.plug_in_coverage
+        grade = str(self._grade(self.spread["overlap"][0]))
+        advice, missed = _ADVICE[grade], 0.95 - self.plug_in_coverage
         if missed > max(0.95 - self.spread["coverage"][1], _LEAST_MISS):
             advice = (
                 "Taking the fitted prior as known is the larger error: it leaves a 95% interval "
                 f"with {self.plug_in_coverage:.0%} of the mass. Use the posterior of fit_exact."
             )
-        return (
-            f"The approximation is {self.grade}: q overlaps the exact posterior by at least "
+        verdict = (
+            f"The approximation is {grade}: q overlaps the exact posterior by at least "
             f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and {var}. "
             f"{advice}{caveat}"
         )
+        if self.sampling is None:
+            return verdict
+        verdict = verdict.replace("The approximation is", "Beside EP, the variational fit is")
+        return f"{_for_ep(verdict)} {self.sampling.verdict}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the findings, without the arrays that have an entry for every row."""
@@ -203,6 +223,7 @@ class Report(_Comparison):
             **fits,
             **spread,
             "worst_rows": worst,
+            **({} if self.sampling is None else {"sampling": vars(self.sampling)}),
             **{f"var_error_{name}": error for name, error in self.effect_errors.items()},
             **{name: getattr(self, name) for name in names},
         }
@@ -225,8 +246,9 @@ class Report(_Comparison):
             (label, *points) for label, points in zip(labels, self.spread.values(), strict=True)
         ]
         own, exact = self._estimates
-        prior = [("prior", "variational", "exact", "error", "in std. errors")]
-        for name, key in {"mean": "mean", **self._variances}.items():
+        prior = [("prior", "variational", self.exact.method, "error", "in std. errors")]
+        every = {own.name: own.key for own in self.exact._model.parameters}
+        for name, key in {"mean": "mean", "var": "var", **every}.items():
             error = "" if key == "mean" else f"{self._relative(key):+.1%}"
             prior.append((name, own[key], exact[key], error, number(self._in_errors(key), 2)))
         sampled = f", on one row in {self.rows.step:,}" * (self.rows.step > 1)
@@ -290,7 +312,10 @@ class ColumnsReport(_Comparison):
         good, fair, poor = (np.count_nonzero(self.grade == grade) for grade in _ADVICE)
         advice = "Use fit_exact for the variances." if fair or poor else _ADVICE["good"]
         tally = f"good in {good:,} columns, fair in {fair:,} and poor in {poor:,}"
-        return f"The variational var is {tally}. {advice}"
+        verdict, sampling = f"The variational var is {tally}. {advice}", self.worst.sampling
+        return (
+            verdict if sampling is None else f"{_for_ep(verdict)} In the worst, {sampling.verdict}"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return an array for each finding, with the worst column first."""

@@ -193,10 +193,12 @@ def clean(
 
 
 def prior_values(name: str, value: Numbers) -> Floats:
-    """Return a checked copy of a `mean` or a variance. A mean of -inf stands for a rate of 0."""
+    """Return a checked copy of a `mean`, variance or rho. A mean of -inf stands for a rate of 0."""
     values = np.array(as_numbers(name, value), dtype=np.float64)
     if name.startswith("var"):
         inside, span = (values >= 0) & (values <= MAX_VAR), f"0 to the limit of {MAX_VAR:g}"
+    elif name.startswith("rho"):
+        inside, span = (values >= 0) & (values < 1), "0 to below 1"
     else:
         inside = (abs(values) <= MAX_MEAN) | (values == -np.inf)
         span = f"{-MAX_MEAN:g} to {MAX_MEAN:g}; it is the log of a rate"

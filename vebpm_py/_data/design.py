@@ -1,8 +1,8 @@
 """Covariates: from an array or data frame to a design that remembers its coding."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, compress, pairwise
 from typing import Any
 
@@ -19,9 +19,9 @@ from vebpm_py._data.checks import (
     is_sparse,
     missing_fault,
 )
+from vebpm_py._data.effects.effect import Effect
 from vebpm_py._data.errors import BadValueError, Fault, refuse_first
 from vebpm_py._data.group_order import GroupOrder, order_by_group
-from vebpm_py._data.groups import Grouping, Labels, new_labels, read_groups
 from vebpm_py._data.labels import categorical
 from vebpm_py._data.rows import NO_DESIGN
 
@@ -39,8 +39,8 @@ class Coding:
     """For each covariate, its levels, or None if it holds numbers."""
     by_name: bool = False
     """Whether new rows are matched by the covariates' names, and not their order."""
-    effects: tuple[Any, ...] = ()
-    """The names of the effects, whose sds stand between the categories and the numbers."""
+    effects: int = 0
+    """So many parameters of effects stand between the categories and the numbers."""
 
     @cached_property
     def categories(self) -> dict[Any, range]:
@@ -54,9 +54,9 @@ class Coding:
 
     @cached_property
     def sds(self) -> range:
-        """The places of the effects' standard deviations."""
+        """The places of the effects' standard deviations, and of any angles."""
         first = sum(map(len, self.categories.values()))
-        return range(first, first + len(self.effects))
+        return range(first, first + self.effects)
 
     @cached_property
     def numbers(self) -> dict[Any, int]:
@@ -90,35 +90,25 @@ class Design:
     """The least and the greatest of each number."""
     counted: Booleans
     """The rows that take part. One that lacks a number does not, and holds the average there."""
-    groups: Grouping | None = None
+    effects: tuple[Effect, ...] = ()
+    joint: bool = False
+    """Whether the effects are fitted by the loop over sites. If not, they are one set of groups."""
 
     def __bool__(self) -> bool:
-        return bool(len(self.values)) or self.groups is not None
+        return bool(len(self.values) or self.effects)
 
-    def grouped(self, groups: Grouping) -> "Design":
-        """Add groups. Rows that lack a label take no part."""
-        values = self.values if self else np.empty((0, groups.codes.size))
-        coding = replace(self.coding, effects=(groups.name,))
-        return Design(values, coding, self.extremes, self.counted & groups.labelled, groups)
+    def with_effects(self, effects: Sequence[Effect]) -> "Design":
+        """Add effects. Rows that lack a label take no part."""
+        values = self.values if self else np.empty((0, effects[0].codes.size))
+        coding = replace(self.coding, effects=sum(len(own.parameters) for own in effects))
+        counted = reduce(np.logical_and, (own.labelled for own in effects), self.counted)
+        joint = len(effects) > 1 or not effects[0].is_plain
+        return Design(values, coding, self.extremes, counted, tuple(effects), joint)
 
-    def for_new_rows(
-        self, covariates: Numbers, effects: Labels, policy: Policy, workers: Workers
-    ) -> "Design":
-        """Code new rows as these were. One label can stand for all rows."""
-        labels, design = new_labels(effects, self.groups), NO_COVARIATES
-        if covariates is not None:
-            design = read_design(covariates, None, policy, workers, self)
-        if self.groups is None:
-            return design
-        name, size = self.groups.name, design.counted.size
-        if labels is None:
-            codes = np.full(size, len(self.groups.levels))
-            return design.grouped(Grouping(name, self.groups.levels, codes, np.ones(size, bool)))
-        if not isinstance(labels, Sized) or isinstance(labels, str):
-            labels = [labels] * size
-        if design and len(labels) != size:
-            raise ValueError(f"effects[{name!r}] has {len(labels)} rows but covariates has {size}")
-        return design.grouped(read_groups(name, labels, None, policy, self.groups))
+    @property
+    def groups(self) -> Effect | None:
+        """The effect whose levels are integrated one by one."""
+        return None if self.joint or not self.effects else self.effects[0]
 
     @cached_property
     def by_group(self) -> GroupOrder:

@@ -1,6 +1,5 @@
 """The one way in for counts: every fit, posterior and prediction checks its arguments here."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -20,7 +19,7 @@ from vebpm_py._data.checks import (
 )
 from vebpm_py._data.counts import ALL, Checked, Counts, as_rows
 from vebpm_py._data.design import NO_COVARIATES, Design, read_design
-from vebpm_py._data.groups import Groups, labels_of, read_groups
+from vebpm_py._data.effects.reading import Effects, by_row, in_units, with_effects
 from vebpm_py._data.labels import axes_of, check_columns, check_indexes
 from vebpm_py._data.ranges import Ranges, read_ranges, read_upper
 from vebpm_py._data.rows import Rows
@@ -83,11 +82,10 @@ def read_data(
     zero_truncated: bool = False,
     upper: Numbers = None,
     censored: Numbers = None,
-    effects: Mapping[Any, Groups] | None = None,
+    effects: Effects = None,
 ) -> Data:
     """Check the arguments of a fit, and summarise them."""
-    labels = labels_of(effects)
-    beside = {"covariates": covariates, "upper": upper, "censored": censored, "effects": labels}
+    beside = {"covariates": covariates, "upper": upper, "censored": censored, **by_row(effects)}
     check_indexes(x=x, s=s, weights=weights, **beside)
     names = axes[1] if len(axes := axes_of(x)) == 2 else None
     x = as_counts(x)
@@ -96,21 +94,22 @@ def read_data(
     design, ranges = NO_COVARIATES, None
     if covariates is not None:
         design = read_design(covariates, x.shape[0], policy, workers, None)
-    for name, column in labels.items():
-        if is_dask(x):
-            raise ValueError("effects are not supported with a Dask array; pass x.compute()")
-        design = design.grouped(read_groups(name, column, x.shape[0], policy))
+    if effects and is_dask(x):
+        raise ValueError("effects are not supported with a Dask array; pass x.compute()")
+    design = with_effects(design, effects, x.shape[0], policy)
     counts = read_counts(x, s, weights, policy, workers, design.counted)
     given = {"zero_truncated": zero_truncated or None, "upper": upper, "censored": censored}
     if extras := [name for name, value in given.items() if value is not None]:
         check_vector_in_memory(extras[0], x)
-        if labels:
+        if effects:
             raise ValueError(f"{extras[0]} is not supported with effects")
         counts, upper = _with_upper_ends(counts.copied(), upper, censored)
     if design:
         if not (counted := _counted(counts)).any():
             raise ValueError(_NO_ROWS_LEFT)
         design = design.for_rows(counted)
+    if design.joint:
+        design = in_units(design, as_numbers("weights", counts.weights)[:, 0])
     if zero_truncated or upper is not None:
         rows = replace(as_rows(counts.block()), design=design.values)
         ranges = read_ranges(rows, upper, zero_truncated)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Integers
-from vebpm_py._data.groups import Grouping
+from vebpm_py._data.effects.effect import Effect
 from vebpm_py._data.rows import Rows
 from vebpm_py._kernels.groups.order import sort_stably
 from vebpm_py._kernels.thinning import GOLDEN
@@ -61,7 +61,7 @@ class GroupOrder:
         return replace(packed, design=self.design.take(firsts, axis=1), edges=edges), packed.bounds
 
 
-def order_by_group(groups: Grouping, values: Floats, categories: int) -> GroupOrder:
+def order_by_group(groups: Effect, values: Floats, categories: int) -> GroupOrder:
     """Sort the rows of a design, whose first rows are categories."""
     order = None
     for codes in (*values[:categories].astype(np.int64), groups.codes):

@@ -59,10 +59,18 @@ def categorical(column: Any) -> Any:
     if is_instance(column, "polars", "Series"):
         order = getattr(column.dtype, "categories", None)
         declared = list(order) if is_instance(order, "polars", "Series") else None  # type: ignore[arg-type]
-        return pd.Categorical(column.to_numpy(), categories=declared).remove_unused_categories()
-    if is_instance(column, "numpy.ma", "MaskedArray"):
-        column = np.where(np.ma.getmaskarray(column), None, column.data)
-    given = pd.Categorical(column)
+        # NumPy would hold whole numbers with gaps as floats, and round large ones.
+        gaps = column.dtype.is_integer() and column.null_count()
+        values = pd.array(column.to_list()) if gaps else column.to_numpy()
+        return pd.Categorical(values, categories=declared).remove_unused_categories()
+    if isinstance(column, np.ndarray):
+        kind = np.float32 if column.dtype == np.float16 else column.dtype.newbyteorder("=")
+        given = pd.Categorical(np.ma.getdata(column).astype(kind, copy=False))
+        if not np.ma.is_masked(column):
+            return given
+        given[np.ma.getmaskarray(column)] = np.nan
+        return given.remove_unused_categories()
+    given = pd.Categorical(column.to_flat_index() if isinstance(column, pd.MultiIndex) else column)
     return (
         given.remove_unused_categories()
         if str(getattr(column, "dtype", "")) == "category"

@@ -24,6 +24,9 @@ Cube: TypeAlias = Annotated[_Floats, types.Array(types.float64, 3, "C", readonly
 Strided: TypeAlias = Annotated[_Floats, types.Array(types.float64, 2, "A", readonly=True)]
 """Some columns of a `Matrix`, so each row is still contiguous."""
 Indices: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
+IndexMatrix: TypeAlias = Annotated[
+    NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)
+]
 OutVector: TypeAlias = Annotated[_Floats, types.float64[::1]]
 OutMatrix: TypeAlias = Annotated[_Floats, types.float64[:, ::1]]
 OutCube: TypeAlias = Annotated[_Floats, types.float64[:, :, ::1]]
@@ -47,6 +50,12 @@ def inlined(function: F) -> F:
 def merged(function: F) -> F:
     """Merge a helper into its one caller, since each level of calls compiles all below it again."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+@inlined
+def at(index: int) -> int:
+    """Return an index that numba need not test for being negative."""
+    return np.uintp(index)  # type: ignore[return-value]
 
 
 def kernel(function: F) -> F:

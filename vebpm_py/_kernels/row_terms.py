@@ -182,3 +182,10 @@ def exact_terms_apart(x: Vector, eta: Vector, var: Vector, out: OutMatrix) -> No
         log_lam, gap, height = peak(load(x, i), load(eta, i), own_var)
         log_mass, slope, second, third, fourth = shape_series(log_lam, own_var)
         _store_terms(out, i, heat_terms(height + log_mass, gap + slope, second, third, fourth))
+
+
+@kernel
+def variational_terms_apart(x: Vector, eta: Vector, var: Vector, out: OutMatrix) -> None:
+    """Do what `variational_terms` does, for rows that each have their own variance."""
+    for i in range(0, eta.size, WIDTH):
+        _store_terms(out, i, elbo_terms(load(x, i), load(eta, i), load(var, i)))

@@ -14,7 +14,12 @@ from vebpm_py._common.arrays import Floats, Numbers, floats, part
 from vebpm_py._kernels.groups.integrals import exact_groups
 from vebpm_py._kernels.groups.joint_gaussian import variational_groups
 from vebpm_py._kernels.lanes import WIDTH
-from vebpm_py._kernels.row_terms import exact_terms, exact_terms_apart, variational_terms
+from vebpm_py._kernels.row_terms import (
+    exact_terms,
+    exact_terms_apart,
+    variational_terms,
+    variational_terms_apart,
+)
 from vebpm_py._kernels.tail_mass import count_tail
 from vebpm_py._model.rowwise import apply
 from vebpm_py._model.tables import rowwise_by_count
@@ -29,20 +34,24 @@ class Likelihood:
     method: str
     objective: str
     kernel: Callable[[Floats, Floats, float, Floats], None]
+    apart: Callable[[Floats, Floats, Floats, Floats], None]
+    """The same for rows that each have their own variance."""
     of_groups: Callable[..., None]
 
     def terms(self, x: Floats, eta: Floats, var: Numbers) -> Floats:
-        """Return the six terms of each row. The exact ones may have a variance for each."""
+        """Return the six terms of each row. There may be a variance for each."""
         out = np.empty((6, eta.size + WIDTH))  # Terms are stored in whole lanes.
         if np.size(var) == 1:
             self.kernel(floats(x), floats(eta), floats(var).item(), out)
         else:
-            exact_terms_apart(floats(x), floats(eta), floats(var), out)
+            self.apart(floats(x), floats(eta), floats(var), out)
         return out[:, : eta.size]
 
 
-EXACT = Likelihood("exact", "loglik", exact_terms, exact_groups)
-VARIATIONAL = Likelihood("variational", "elbo", variational_terms, variational_groups)
+EXACT = Likelihood("exact", "loglik", exact_terms, exact_terms_apart, exact_groups)
+VARIATIONAL = Likelihood(
+    "variational", "elbo", variational_terms, variational_terms_apart, variational_groups
+)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

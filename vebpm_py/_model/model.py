@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,12 @@ import numpy as np
 from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
 from vebpm_py._data.checks import MAX_VAR
 from vebpm_py._data.design import Design
+from vebpm_py._data.effects.effect import Parameter
 from vebpm_py._data.ranges import Ranges
 from vebpm_py._kernels.sweep import predict
-from vebpm_py._model.likelihoods import Likelihood
+from vebpm_py._model.likelihoods import EXACT, Likelihood
 
 _NO_SCALING = np.empty((2, 0))
-
-
-def variance_name(effect: Any) -> str:
-    """Return what an effect's variance is called among a model's `names`."""
-    return f"var[{effect}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +34,8 @@ class Model:
     """The rows whose likelihood is that of a range of counts."""
     held: Mapping[str, Floats] = field(default_factory=dict)
     """The values of `mean` or a variance, if it is not estimated: one, or one for each column."""
+    apart: bool = False
+    """Whether to take the rows as independent, for a start, although the design has effects."""
 
     @property
     def categories(self) -> dict[Any, range]:
@@ -45,13 +44,37 @@ class Model:
 
     @property
     def widest(self) -> int:
-        """How many of theta's first places never meet in a row. Groups join them all."""
-        return 0 if self.sds else len(next(iter(self.categories.values()), ()))
+        """How many of theta's first places never meet in a row. Effects join them all."""
+        return 0 if self.sds and not self.apart else len(next(iter(self.categories.values()), ()))
 
     @property
     def sds(self) -> range:
-        """Where the effects' standard deviations are in theta."""
+        """Where the effects' `parameters` are in theta: standard deviations, and any angles."""
         return self.design.coding.sds
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return [own for effect in self.design.effects for own in effect.parameters]
+
+    def parameter(self, place: int) -> Parameter:
+        return self.parameters[place - self.sds.start]
+
+    @cached_property
+    def effect_places(self) -> list[slice]:
+        sizes = (len(effect.parameters) for effect in self.design.effects)
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=self.sds.start))]
+
+    @property
+    def on_sites(self) -> bool:
+        return self.design.joint and not self.apart
+
+    @property
+    def in_groups(self) -> bool:
+        return self.design.groups is not None
+
+    @property
+    def method(self) -> str:
+        return "ep" if self.on_sites and self.likelihood == EXACT else self.likelihood.method
 
     @property
     def coef_names(self) -> tuple[str, ...]:
@@ -59,8 +82,8 @@ class Model:
 
     @cached_property
     def variances(self) -> dict[str, int]:
-        """Where each effect's variance, and then `var`, is in theta."""
-        names = map(variance_name, self.design.coding.effects)
+        """Where each parameter of an effect, and then `var`, is in theta."""
+        names = (own.name for own in self.parameters)
         return {**dict(zip(names, self.sds, strict=True)), "var": self.size - 1}
 
     @property
@@ -123,7 +146,12 @@ class Model:
         free = np.ones(theta.shape, bool)
         for name, values in self.held.items():
             j = self.variances.get(name, -2)
-            values = np.sqrt(values) if j in self.sds else values
+            for effect, span in zip(self.design.effects, self.effect_places, strict=True):
+                values = (
+                    effect.held_theta(j - span.start, values)
+                    if span.start <= j < span.stop
+                    else values
+                )
             theta[:, j], free[:, j] = values[columns] if values.ndim else values, False
         for places in self.categories.values():
             free[:, [places[0], places[-1]]] = False
@@ -135,7 +163,7 @@ class Model:
         if not self.design:
             return theta
         found = (theta * self.units)[:, self.places]
-        found[:, -len(self.variances) : -1] **= 2
+        found[:, -len(self.variances) : -1] = self.effect_estimates(theta)
         levels = self.numbers.start
         found[:, 0] = np.einsum("cj,j->c", theta[:, levels:], self.mean_contrast[levels:])
         for places in self.categories.values():
@@ -146,13 +174,40 @@ class Model:
 
     @np.errstate(invalid="ignore")
     def theta(self, estimates: Floats) -> Floats:
-        """Undo `estimates`, for those that are finite."""
+        """Undo `estimates`, for those that are finite and not an effect's."""
         theta = np.zeros((len(estimates), self.size))
         theta[:, self.places] = estimates
-        theta[:, self.sds] **= 0.5
+        theta[:, self.sds] = np.nan
         theta /= self.units
         theta[:, -2] -= np.nan_to_num(theta[:, :-2], posinf=0, neginf=0) @ self.mean_contrast[:-2]
         return theta
+
+    def effect_estimates(self, theta: Any) -> Any:
+        """Return the effects' parameters as users see them. An effect of 0 has no correlations."""
+        found = theta[..., self.sds].copy()
+        for effect, span in zip(self.design.effects, self.effect_places, strict=True):
+            angles = np.array([own.sines > 0 for own in effect.parameters])
+            nothing = angles & (theta[..., span][..., ~angles] == 0).all(axis=-1, keepdims=True)
+            own = slice(span.start - self.sds.start, span.stop - self.sds.start)
+            found[..., own] = np.where(nothing, np.nan, effect.estimates(theta[..., span]))
+        return found
+
+    def effect_range(self, theta: Floats, place: int, ends: Floats) -> Floats:
+        """Turn columns x (low, high) of an effect's entry of theta into those of its estimate."""
+        own, there = self.parameter(place), theta[:, None].repeat(2, axis=1)
+        there[..., self.sds] += there[..., self.sds] == 0
+        there[..., place] = ends.clip(0, np.pi if own.sines else 1e100)
+        found = self.effect_estimates(there)[..., place - self.sds.start]
+        return found[:, ::-1] if own.sines else np.where(ends == np.inf, np.inf, found)  # type: ignore[no-any-return]
+
+    @cached_property
+    def regressors(self) -> tuple[Integers, Floats]:
+        """Each category's place at every row, and the numbers as theta multiplies them."""
+        levels, (centre, scale) = (
+            self.design.values[: len(self.categories)],
+            self.scaling[..., None],
+        )
+        return levels.astype(np.int64), (self.design.numbers - centre) * scale
 
     def loads(self, rows: Any, new: Design | None = None) -> Floats:
         """Return how far each of some rows' prior means moves with each entry of theta."""

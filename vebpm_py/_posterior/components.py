@@ -134,6 +134,8 @@ class _MixedPosterior(Posterior):
     def _map(self, compute: Any, *given: Floats, outputs: int = 1) -> list[Floats]:
         """Fill outputs from ``compute(components, *given)``; pass small quantities as logs."""
         tables, extra = self._tables(), self.observations.extra
+        if 0 in self.shape:
+            return [np.empty(np.broadcast_shapes(self.shape, *map(np.shape, given)))] * outputs
 
         @np.errstate(divide="ignore")
         def row(x: Floats, log_s: Floats, _: Floats, __: Floats, *rest: Floats) -> None:

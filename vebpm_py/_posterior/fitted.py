@@ -1,5 +1,6 @@
 """The posterior of counts under a fitted model, wherever those counts live."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import LENIENT, as_numbers, clean, is_dask
 from vebpm_py._data.counts import Checked, Counts
 from vebpm_py._data.design import Design
+from vebpm_py._data.effects.effect import Effect
 from vebpm_py._data.gate import Data
 from vebpm_py._model.likelihoods import EXACT
 from vebpm_py._model.model import Model
@@ -18,14 +20,15 @@ from vebpm_py._posterior.averaged import AveragedPosterior
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.blocks import DaskPosterior, MatrixPosterior
 from vebpm_py._posterior.exact import ExactPosterior
-from vebpm_py._posterior.gaussian import VariationalPosterior
-from vebpm_py._posterior.grouped import GroupedPosterior, variational_in_groups
-from vebpm_py._posterior.levels import of_levels
+from vebpm_py._posterior.gaussian import GaussianPosterior, VariationalPosterior
+from vebpm_py._posterior.grouped import GroupedPosterior, LevelPosterior, variational_in_groups
+from vebpm_py._posterior.joint import JointPosterior, Question, under_one_prior
 from vebpm_py._posterior.observations import Observations, observed
 from vebpm_py._posterior.ranged import RangePosterior
 from vebpm_py._solve.averaging import Averaging
 from vebpm_py._solve.nodes import Nodes
-from vebpm_py._solve.solver import Solution, Solver
+from vebpm_py._solve.solution import Solution
+from vebpm_py._solve.solver import Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +38,8 @@ class Fitted:
     model: Model
     theta: Floats
     averaging: Averaging | Nodes | None = None
-    known: Averaging | None = None
-    """With groups, the one node at which the parameters are taken as known."""
+    estimates: Averaging | None = None
+    """With effects, the one node at which the parameters are taken as known."""
 
     def of_data(self, data: Data) -> Posterior:
         """Return the posterior of the data that was fitted."""
@@ -72,42 +75,86 @@ class Fitted:
         They stand at these rows of a design, or for None at all of them, and had these weights in
         the fit.
         """
-        nodes, known = self.averaging, None
-        if isinstance(nodes, Averaging) or self.known:
-            columns, places = np.unique(column, return_inverse=True)
+        kind = ExactPosterior if self.model.likelihood == EXACT else VariationalPosterior
+        if 0 in rows.shape or not (self.averaging or self.estimates):
+            return kind(rows)
+        columns, places = np.unique(column, return_inverse=True)
+        nodes = self.averaging
+        if isinstance(nodes, Averaging):
+            nodes = nodes.reaching(new) if new else nodes
+            nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
             column = places.reshape(np.shape(column))
-            if isinstance(nodes, Averaging):
-                nodes = nodes.reaching(new) if new else nodes
-                nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
-            known = partial(self.known.for_rows, columns) if self.known else None
-        is_exact = self.model.likelihood == EXACT
-        if not (nodes or known) or 0 in rows.shape:
-            return (ExactPosterior if is_exact else VariationalPosterior)(rows)
+        if not (nodes or self.estimates):
+            return kind(rows)
         if not self.model.design:
             row = 0
         elif row is None:
             row = np.arange(rows.shape[0])
+        column = places.reshape(np.shape(column)) if self.estimates else column
         weight = 1.0 if np.min(weight, initial=1) >= 1 else weight
         rows = replace(rows, extra=tuple(np.asarray(v, float) for v in (row, column, weight)))
-        if known is None:
+        if self.estimates is None:
             assert nodes is not None
             return AveragedPosterior(rows, nodes, new)
-        if not is_exact:
-            return variational_in_groups(rows, known(), new)
-        return GroupedPosterior(rows, nodes or known(), new, known if nodes else None)
+        plug_in = partial(self.estimates.for_rows, columns)
+        if self.model.on_sites:
+            return _from_sites(
+                rows, Question.of_rows(self.model.design, new), plug_in(), nodes, kind
+            )
+        if kind is VariationalPosterior:
+            return variational_in_groups(rows, plug_in(), new)
+        return GroupedPosterior(rows, nodes or plug_in(), new, plug_in if nodes else None)
 
-    def of_levels(self, shape: tuple[int, ...], workers: Workers) -> Posterior:
-        """Return the posterior of the levels, and for a matrix levels x columns."""
-        if len(shape) == 1:
-            return self._of_levels(None, np.arange(shape[0]), np.zeros((), int), workers)
-        nothing, one = np.broadcast_to(0.0, shape), np.ones((1, 1))
-        return MatrixPosterior(self._of_levels, Checked(nothing, one, one, LENIENT, workers, {}))
+    def of_levels(
+        self, k: int, effect: Effect, levels: Integers, columns: tuple[int, ...]
+    ) -> Posterior:
+        """Return the posterior of some levels of the k-th effect, which may have new ones.
 
-    def _of_levels(self, _: Any, level: Integers, column: Integers, workers: Workers) -> Posterior:
-        source = self.averaging.always if isinstance(self.averaging, Averaging) else self.known
-        assert source is not None
-        columns, places = np.unique(column, return_inverse=True)
-        return of_levels(source.for_rows(columns), level, places.reshape(column.shape), workers)
+        Its axes are the levels, their coefficients if there are several, and any columns.
+        """
+        assert self.estimates is not None
+        build, workers = (
+            partial(self._of_levels, k, effect, levels),
+            self.estimates.solver.data.counts.workers,
+        )
+        index = np.arange(levels.size * effect.width).reshape(
+            -1, *[effect.width][: effect.width - 1]
+        )
+        if columns and effect.width == 1:
+            nothing, one = np.broadcast_to(0.0, (levels.size, *columns)), np.ones((1, 1))
+            return MatrixPosterior(build, Checked(nothing, one, one, LENIENT, workers, {}))
+        column = np.arange(len(self.theta)).reshape(columns)
+        return build(None, index[..., None] if columns else index, column, workers)
+
+    def _of_levels(
+        self,
+        k: int,
+        effect: Effect,
+        levels: Integers,
+        _: Any,
+        index: Integers,
+        column: Integers,
+        workers: Workers,
+    ) -> Posterior:
+        assert self.estimates is not None
+        (columns, places), design = np.unique(column, return_inverse=True), self.model.design
+        column, plug_in = places.reshape(column.shape), partial(self.estimates.for_rows, columns)
+        nodes = (
+            self.averaging.always.for_rows(columns)
+            if isinstance(self.averaging, Averaging)
+            else None
+        )
+        if self.model.in_groups:
+            index = np.minimum(levels[index], len(design.effects[k].levels))
+        nothing, extra = np.zeros(()), tuple(np.asarray(own, float) for own in (index, column, 0))
+        rows = Observations(nothing, np.array(-np.inf), nothing, nothing, workers, extra)
+        if self.model.on_sites:
+            return _from_sites(
+                rows, Question.of_levels(design, k, effect, levels), plug_in(), nodes, _gaussian
+            )
+        if self.model.likelihood != EXACT:
+            return GaussianPosterior(*np.moveaxis(plug_in().levels[column, 0, index, :2], -1, 0))
+        return LevelPosterior(rows, nodes or plug_in(), None, plug_in if nodes else None)
 
     def _on_cluster(self, counts: Counts) -> DaskPosterior:
         import dask.array as da
@@ -122,6 +169,23 @@ class Fitted:
         if isinstance(nodes, Averaging):
             nodes = nodes.for_rows(np.arange(len(self.theta))) if nodes.matters.any() else None
         return replace(self, averaging=nodes).of_block
+
+
+def _from_sites(
+    rows: Observations,
+    question: Question,
+    plug_in: Nodes,
+    nodes: Nodes | None,
+    kind: Callable[[Observations], Posterior],
+) -> Posterior:
+    rows = under_one_prior(rows, question, plug_in)
+    if nodes is None:
+        return kind(replace(rows, x=np.broadcast_to(rows.x[...], rows.shape), extra=()))
+    return JointPosterior(rows, [question.priors(nodes, j) for j in range(len(nodes.weight))])
+
+
+def _gaussian(rows: Observations) -> Posterior:
+    return GaussianPosterior(rows.mean, rows.var)
 
 
 def observations_of(counts: Counts, model: Model, theta: Floats) -> Observations:
@@ -154,5 +218,5 @@ def _dense(values: Any) -> Any:
 
 def plugged_in(model: Model, solver: Solver, solution: Solution) -> Fitted:
     """Return what gives posteriors under the estimates alone."""
-    known = Averaging(model, solver, solution, averages=False) if model.sds else None
-    return Fitted(model, solution.theta, known=known)
+    alone = Averaging(model, solver, solution, averages=False) if model.sds else None
+    return Fitted(model, solution.theta, estimates=alone)

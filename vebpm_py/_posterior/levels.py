@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Integers, floats
-from vebpm_py._common.workers import Workers
 from vebpm_py._kernels.groups.pieces import SHARES, standard_pieces
 from vebpm_py._kernels.groups.sums import CUMULANTS
-from vebpm_py._model.likelihoods import EXACT
-from vebpm_py._posterior.base import Posterior
-from vebpm_py._posterior.components import Priors, _MixedPosterior
-from vebpm_py._posterior.gaussian import GaussianPosterior
-from vebpm_py._posterior.observations import Observations
 from vebpm_py._solve.nodes import Nodes
 
 _NORMAL = 0.01  # With less skew and kurtosis, one Gaussian has the quantiles to 0.005 sd.
@@ -89,47 +83,3 @@ def as_gaussians(weight: Floats, cumulants: Floats) -> tuple[Floats, Floats, Flo
     )
     weight, mean, var = (own.reshape(-1, *own.shape[2:]) for own in pieces)
     return weight, mean, var
-
-
-class LevelPosterior(_MixedPosterior):
-    """The posterior of each level's effect b. Its `rate` is exp(b), a ratio to the median level.
-
-    Examples
-    --------
-    >>> import vebpm_py as vb
-    >>> fit = vb.fit_exact([1, 2, 9, 14, 30, 21], effects={"site": vb.Groups(list("aabbcc"))})
-    >>> fit.effects["site"].plug_in_posterior.mean.round(1)
-    array([-1.4,  0.3,  1.1])
-    """
-
-    _nodes: Nodes
-
-    def __init__(self, observations: Observations, nodes: Nodes) -> None:
-        """Take rows with no count, whose extras are a level and a column."""
-        vars(self).update(observations=observations, _nodes=nodes)
-
-    def __getitem__(self, key: Any) -> "LevelPosterior":
-        return LevelPosterior(self.observations[key], self._nodes)
-
-    def _priors(self, x: Floats, upper: Floats, log_s: Floats, *extra: Floats) -> Priors:
-        level, column = np.broadcast_arrays(*(places.astype(np.int64) for places in extra))
-        (levels, i), (columns, j) = (np.unique(k, return_inverse=True) for k in (level, column))
-        nodes = self._nodes
-        loads = np.zeros((levels.size, nodes.model.size))
-        modes = np.zeros((columns.size, nodes.weight.shape[1], levels.size))
-        cumulants = cumulants_at_nodes(nodes, columns, levels, loads, modes)[:, j, :, i]
-        found = as_gaussians(
-            nodes.weight[column].T[:, None], cumulants.transpose(1, 2, 0)[:, :, None]
-        )
-        return Priors(*(own[found[0].any(axis=(1, 2)), 0] for own in found))
-
-
-def of_levels(nodes: Nodes, level: Integers, column: Integers, workers: Workers) -> Posterior:
-    """Return the posterior of some levels in some of the nodes' columns."""
-    if nodes.model.likelihood != EXACT:
-        return GaussianPosterior(
-            nodes.levels[column, 0, level, 0], nodes.levels[column, 0, level, 1]
-        )
-    nothing, extra = np.zeros(()), (np.asarray(level, float), np.asarray(column, float))
-    rows = Observations(nothing, np.array(-np.inf), nothing, nothing, workers, extra)
-    return LevelPosterior(rows, nodes)

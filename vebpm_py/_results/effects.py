@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Numbers
+from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.display import Printable, number
-from vebpm_py._data.groups import Grouping
-from vebpm_py._model.model import variance_name
+from vebpm_py._data.checks import Policy
+from vebpm_py._data.effects.effect import Effect
 from vebpm_py._posterior.base import Posterior
 from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._results.uncertainty import OverdispersionTest
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedEffect(Printable):
-    """An entry of ``fit.effects``. For a matrix, each field gains a last axis of columns.
+    """An entry of ``fit.effects``. For a matrix, each field gains an axis of columns.
 
     Examples
     --------
@@ -32,33 +32,56 @@ class FittedEffect(Printable):
     """
 
     _fit: "Fit"
-    name: Any
+    _place: int
 
     @property
-    def _groups(self) -> Grouping:
-        assert self._fit._model.design.groups is not None
-        return self._fit._model.design.groups
+    def _effect(self) -> Effect:
+        return self._fit._model.design.effects[self._place]
 
     @property
-    def _index(self) -> int:
-        return self._fit._model.names.index(variance_name(self.name))
+    def name(self) -> Any:
+        """The name that it was given."""
+        return self._effect.name
+
+    @property
+    def _name(self) -> str:
+        """That of its `var`, among the model's."""
+        return self._effect.parameters[0].name
+
+    def _field(self, kind: str, prefix: str = "") -> Numbers:
+        key, fields = f"{prefix}{kind}_{self.name}", self._fit.to_dict()
+        if key not in fields:
+            raise AttributeError(f"the effect {self.name!r} has no {kind}")
+        return fields[key]
 
     @property
     def var(self) -> Numbers:
-        """The variance of the levels' effects."""
-        fit = self._fit
-        held = fit._model.held.get(variance_name(self.name))
-        found = fit._model.estimates(fit._solution.theta)[:, self._index]
-        return fit._per_column(found if held is None else np.broadcast_to(held, found.shape))
+        """The variance of the levels' effects. With slopes, the first entry of `covariance`."""
+        return self._field("var")
+
+    @property
+    def rho(self) -> Numbers:
+        """An `AR1`'s correlation over one unit of time; NaN if its `var` is 0."""
+        return self._field("rho")
+
+    @property
+    def covariance(self) -> Floats:
+        """That of a level's intercept and then its slopes. A matrix's columns come first."""
+        model, effect = self._fit._model, self._effect
+        theta = self._fit._solution.theta[:, model.effect_places[self._place]]
+        return self._fit._per_column(effect.covariance(theta))  # type: ignore[no-any-return]
 
     @property
     def levels(self) -> list[Any]:
         """The labels: sorted, or in a categorical's own order."""
-        return self._groups.levels.tolist()  # type: ignore[no-any-return]
+        return self._effect.levels.tolist()  # type: ignore[no-any-return]
 
     @cached_property
     def posterior(self) -> Posterior:
-        """The distribution of each level's effect. An exact fit's averages over the parameters."""
+        """The distribution of each level's effect. An exact fit's averages over the parameters.
+
+        With slopes it has a second axis, in the order of `covariance`.
+        """
         return self._of(self._fit._fitted)
 
     @cached_property
@@ -66,9 +89,20 @@ class FittedEffect(Printable):
         """The same under the estimates alone, as if they were known."""
         return self._of(self._fit._plugged_in)
 
+    def posterior_for(self, labels: Any) -> Posterior:
+        """Return the `posterior` at any levels or times, fitted or new.
+
+        Parameters
+        ----------
+        labels : array_like, Groups or AR1
+            As in the `effects` of `Fit.predictive`.
+        """
+        new = self._effect.read_new(labels, Policy(has_options=False))
+        return self._fit._fitted.of_levels(self._place, new, new.codes, self._fit.shape[1:])
+
     def _of(self, fitted: Fitted) -> Posterior:
-        shape = len(self._groups.levels), *self._fit.shape[1:]
-        return fitted.of_levels(shape, self._fit._solver.data.counts.workers)
+        levels = np.arange(len(self._effect.levels))
+        return fitted.of_levels(self._place, self._effect, levels, self._fit.shape[1:])
 
     def to_frame(self, level: float = 0.95, above: Numbers = None) -> Any:
         """Return the `posterior` as a pandas data frame, indexed by the levels.
@@ -88,11 +122,13 @@ class FittedEffect(Printable):
         """
         import pandas as pd
 
-        index, posterior = self._groups.levels.rename(self.name), self.posterior.compute()
-        if len(posterior.shape) == 2:
-            index = pd.MultiIndex.from_product(
-                [index, self._fit.column_names], names=[self.name, "column"]
-            )
+        levels, posterior = self._effect.levels, self.posterior.compute()
+        axes = {"term": self._effect.terms} if self._effect.width > 1 else {}
+        axes |= {"column": self._fit.column_names} if self._fit.shape[1:] else {}
+        index = levels.set_names(["by", self.name][-levels.nlevels :])
+        for name, labels in axes.items():
+            table = index.to_frame(index=False).merge(pd.DataFrame({name: labels}), how="cross")
+            index = pd.MultiIndex.from_frame(table)
         low, high = posterior.interval(level)
         fields = {"mean": posterior.mean, "sd": posterior.sd, "low": low, "high": high}
         ratios = np.exp([posterior.mean, low, high])
@@ -104,12 +140,12 @@ class FittedEffect(Printable):
     def __repr__(self) -> str:
         columns = self._fit.shape[1:]
         found = f"in {columns[0]:,} columns" if columns else f"with var {number(self.var)}"
-        return f"Effect of {len(self._groups.levels):,} levels of {self.name} {found}"
+        return f"Effect of {len(self._effect.levels):,} levels of {self.name} {found}"
 
 
 @dataclass(frozen=True, eq=False)
 class EffectErrors:
-    """The standard error of an effect's variance; NaN if that is 0, held or not converged.
+    """The standard errors of an effect; NaN for what is at the end of its range, or held.
 
     Examples
     --------
@@ -118,11 +154,12 @@ class EffectErrors:
     """
 
     var: Numbers
+    rho: Numbers = np.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ExactEffect(FittedEffect):
-    """A `FittedEffect` of an exact fit, with the uncertainty of its variance.
+    """A `FittedEffect` of an exact or EP fit, with the uncertainty of its variance.
 
     Examples
     --------
@@ -137,12 +174,16 @@ class ExactEffect(FittedEffect):
     @property
     def standard_error(self) -> EffectErrors:
         """From the observed information."""
-        return EffectErrors(self._fit._per_column(self._fit._errors_by_name[:, self._index]))
+        rho = self._field("rho", "se_") if hasattr(self, "rho") else np.nan
+        return EffectErrors(self._field("var", "se_"), rho)
 
     def confidence_interval(self, level: float = 0.95) -> Numbers:
         """Return the profile-likelihood interval of `var` at this level, as (low, high)."""
         return self._fit.confidence_interval(level).effects[self.name]
 
     def test(self) -> OverdispersionTest:
-        """Test that the levels do not differ, which is `var` = 0, by the likelihood ratio."""
-        return self._fit._test_variance(variance_name(self.name))
+        """Test that the levels do not differ, which is `var` = 0, by the likelihood ratio.
+
+        For slopes or a series, whose other parameters then vanish too, the p-value is approximate.
+        """
+        return self._fit._test_variance(self._name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._data.checks import MAX_VAR, check_level, prior_values
+from vebpm_py._data.effects.effect import Parameter
 from vebpm_py._model.likelihoods import EXACT, VARIATIONAL, Likelihood
 from vebpm_py._posterior.fitted import Fitted
 from vebpm_py._results import uncertainty
@@ -22,13 +23,14 @@ from vebpm_py._results.inference import (
     weighted_sums,
 )
 from vebpm_py._results.printing import footnotes
+from vebpm_py._results.variances import effect_errors, posterior_ranges
 from vebpm_py._solve.averaging import Averaging
-from vebpm_py._solve.solver import Solution
+from vebpm_py._solve.solution import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ExactFit(Fit):
-    """A `Fit` that maximises the marginal likelihood.
+    """A `Fit` that maximises the marginal likelihood, or for `fit_ep` an approximation to it.
 
     Its `posterior`, predictions and tests average over the uncertainty of the prior.
 
@@ -61,7 +63,7 @@ class ExactFit(Fit):
 
     @property
     def loglik(self) -> Numbers:
-        """The log-likelihood."""
+        """The log-likelihood. That of an EP fit is approximate."""
         return self._per_column(self._solution.value)
 
     def _by_parameter(self, values: Floats) -> list[Any]:
@@ -69,12 +71,12 @@ class ExactFit(Fit):
         coef = values[:, 1 : 1 + len(self.coef_names)]
         return [self._per_column(part) for part in (values[:, 0], values[:, -1], coef)]
 
-    @property
+    @cached_property
     def _errors_by_name(self) -> Floats:
         model, solution = self._model, self._solution
         errors = np.sqrt(solution.variances[:, [-1, *model.places[1:]]]) * model.units[model.places]
-        sds = solution.theta[:, model.sds]
-        errors[:, -len(model.variances) : -1] *= np.where(sds > 0, 2 * sds, np.nan)
+        if model.sds:
+            errors[:, -len(model.variances) : -1] = effect_errors(self._averaging)
         return np.where(np.isfinite(model.estimates(solution.theta)), errors, np.nan)
 
     @cached_property
@@ -86,7 +88,8 @@ class ExactFit(Fit):
         """Return profile-likelihood intervals of `mean`, `var`, `coef` and the `effects`.
 
         At var = 0 the interval for var starts at 0, and covers more often than `level`. A held
-        parameter, and a fit that did not converge, get NaN.
+        parameter, and a fit that did not converge, get NaN. So do the intercept's variance and the
+        correlations of an effect with slopes, whose intervals are in `summary`.
         """
         check_level(level)
         ends = self._solver.intervals(self._model, self._solution, uncertainty.z_score(level))
@@ -94,8 +97,11 @@ class ExactFit(Fit):
         rest = ends[:, 1 + len(self.coef_names) : -1].swapaxes(0, 1)
         pairs = [mean, var, *map(self._per_column, rest)]
         mean, var, *others = pairs if self.shape[1:] else [tuple(own.tolist()) for own in pairs]
-        effects = dict(zip(self.effects, others, strict=True))
-        return uncertainty.ConfidenceIntervals(mean, var, coef, level, self.coef_names, effects)
+        parameters = dict(zip(self._model.variances, others, strict=False))
+        effects = {name: parameters[own._name] for name, own in self.effects.items()}
+        return uncertainty.ConfidenceIntervals(
+            mean, var, coef, level, self.coef_names, effects, parameters
+        )
 
     @cached_property
     def coef_covariance(self) -> Floats:
@@ -136,29 +142,42 @@ class ExactFit(Fit):
         They come from the averaged posterior, but that a variance's p-value is its boundary test's.
         """
         check_level(level)
-        model, averaging = self._model, self._averaging
-        of_vars = np.full((3, len(averaging.proper), len(model.variances)), np.nan)
-        for k, (name, place) in enumerate(model.variances.items()):
-            if name not in model.held:
-                ends = [averaging.sds[place].quantile((1 + side * level) / 2) for side in (-1, 1)]
-                own = [*np.square(ends), np.ravel(self._test_variance(name).pvalue)]
-                of_vars[..., k] = np.where(averaging.proper, own, np.nan)
-        found = np.concatenate([posterior_tests(averaging, self._loads, level), of_vars], axis=2)
-        fields = np.array([model.estimates(self._solution.theta), self._errors_by_name, *found])
-        tests = {name: CoefficientTest(*fields[..., k]) for k, name in enumerate(model.names)}
+        model, tests = self._model, dict(self._coefficient_tests(level))
+        estimates, ranges = (
+            model.estimates(self._solution.theta),
+            posterior_ranges(self._averaging, level),
+        )
+        for k, name in enumerate(model.variances, len(tests)):
+            pvalue = self._test_variance(name).pvalue if name in self._testable else np.nan
+            pvalue = np.where(self._averaging.proper, pvalue, np.nan)
+            tests[name] = CoefficientTest(
+                estimates[:, k], self._errors_by_name[:, k], *ranges[name].T, pvalue
+            )
         columns = self.column_names if self.shape[1:] else None
         title, notes = self._title(), "" if columns else footnotes(model, self.to_dict())
         return Summary(level, title, columns, tests, notes, len(model.variances))
 
+    def _coefficient_tests(self, level: float) -> list[tuple[str, CoefficientTest]]:
+        """Test the mean and each coefficient, with an entry for each column."""
+        found = posterior_tests(self._averaging, self._loads, level)
+        estimates, errors = self._model.estimates(self._solution.theta), self._errors_by_name
+        return [
+            (name, CoefficientTest(estimates[:, k], errors[:, k], *found[..., k]))
+            for k, name in enumerate(("mean", *self.coef_names))
+        ]
+
+    @property
+    def _testable(self) -> dict[str, str]:
+        """The variances that have a test, each with the ending of its columns in a table."""
+        endings = {"var": ""} | {own._name: f"_{name}" for name, own in self.effects.items()}
+        return {name: ending for name, ending in endings.items() if name not in self._model.held}
+
     def _tests(self) -> dict[str, Any]:
-        fields = {}
-        endings = [*(f"_{name}" for name in self.effects), ""]
-        for name, ending in reversed(list(zip(self._model.variances, endings, strict=True))):
-            if name not in self._model.held:
-                found = self._test_variance(name)
-                for kind in ("statistic", "pvalue", "qvalue"):
-                    fields[kind + ending] = getattr(found, kind)
-        return fields
+        return {
+            kind + ending: getattr(self._test_variance(name), kind)
+            for name, ending in self._testable.items()
+            for kind in ("statistic", "pvalue", "qvalue")
+        }
 
     def overdispersion_test(self) -> uncertainty.OverdispersionTest:
         """Test var = 0 by the likelihood ratio. At var = 0 the statistic is 0 and `pvalue` is 1."""
@@ -168,9 +187,14 @@ class ExactFit(Fit):
         if name in self._model.held:
             raise ValueError(f"{name} was held fixed, so there is no estimate of it to test")
         if name not in self._variance_tests:
-            gain = self._solution.value - self._maximum(EXACT, **{name: 0.0}).value
-            above = self._solution.theta[:, self._model.variances[name]] > 0
-            found = map(self._per_column, uncertainty.overdispersion(np.where(above, gain, 0)))
+            model = self._model
+            effects = {own.parameters[0].name: own.parameters for own in model.design.effects}
+            parameters = effects.get(name, [Parameter(name)])
+            zeros = {own.name: 0.0 for own in parameters if not own.sines}
+            above = self._solution.theta[:, [model.variances[own] for own in zeros]].any(axis=1)
+            gain = np.where(above, self._solution.value - self._maximum(EXACT, **zeros).value, 0)
+            freedom = sum(own.name not in model.held for own in parameters)
+            found = map(self._per_column, uncertainty.overdispersion(gain, freedom))
             self._variance_tests[name] = uncertainty.OverdispersionTest(*found)
         return self._variance_tests[name]
 
@@ -215,5 +239,5 @@ class ExactFit(Fit):
 
     def _errors(self) -> dict[str, Any]:
         errors = self.standard_error
-        effects = {f"se_var_{n}": ExactEffect(self, n).standard_error.var for n in self.effects}
+        effects = self._by_key("se_", self._errors_by_name[:, 1 + len(self.coef_names) :])
         return by_name("se_", errors.mean, errors.var, errors.coef, self.coef_names) | effects

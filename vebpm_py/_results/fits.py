@@ -1,6 +1,6 @@
 """What every fit returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -11,7 +11,7 @@ from vebpm_py._common.arrays import Floats, Numbers, frozen
 from vebpm_py._common.display import Printable
 from vebpm_py._common.workers import Workers
 from vebpm_py._data.checks import MAX_MEAN, Policy, as_numbers
-from vebpm_py._data.groups import Labels
+from vebpm_py._data.effects.reading import Labels, by_row, read_new_rows
 from vebpm_py._data.labels import check_columns, check_indexes
 from vebpm_py._model.likelihoods import VARIATIONAL, Likelihood
 from vebpm_py._model.model import Model
@@ -23,7 +23,8 @@ from vebpm_py._posterior.observations import Observations, read_observations
 from vebpm_py._results.effects import FittedEffect
 from vebpm_py._results.printing import describe_columns, describe_vector, footnotes, title
 from vebpm_py._results.status import BY_CODE, Status
-from vebpm_py._solve.solver import Solution, Solver
+from vebpm_py._solve.solution import Solution
+from vebpm_py._solve.solver import Solver
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,13 +113,13 @@ class Fit(Printable):
     @cached_property
     def effects(self) -> Mapping[Any, FittedEffect]:
         """Each effect's variance and levels, by the name that it was given."""
-        names = self._model.design.coding.effects
-        return {name: self._effect(self, name) for name in names}
+        effects = enumerate(self._model.design.effects)
+        return {effect.name: self._effect(self, k) for k, effect in effects}
 
     @property
     def method(self) -> str:
-        """How the rows' likelihoods were computed: "exact" or "variational"."""
-        return self._model.likelihood.method
+        """How the likelihood was computed: "exact", "ep" or "variational"."""
+        return self._model.method
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -172,9 +173,10 @@ class Fit(Printable):
             Theirs, if the fit has any.
         effects : dict, optional
             ``{name: labels}``. A level that the fit has seen brings its posterior. Any other, and
-            every row if this is left out, is a new level with an effect from the prior.
+            every row if this is left out, is a new level with an effect from the prior. A new time
+            is forecast, or filled in. An effect with `slopes` or `by` takes a `Groups` or an `AR1`.
         """
-        check_indexes(s=s, covariates=covariates, effects=effects)
+        check_indexes(s=s, covariates=covariates, **by_row(effects))
         s, policy = self._exposures(s), Policy(has_options=False)
         return self._new_rows(0, 0, covariates, effects, policy, Workers()).predictive(s)
 
@@ -194,7 +196,7 @@ class Fit(Printable):
         `effects` is as for `predictive`. Each new row is weighed alone against the fit.
         """
         policy = Policy(nan_policy, allow_fractional)
-        check_indexes(x=x, s=s, covariates=covariates, effects=effects)
+        check_indexes(x=x, s=s, covariates=covariates, **by_row(effects))
         check_columns(self._solver.data.names, x=x if len(self.shape) == 2 else None)
         return self._new_rows(
             as_numbers("x", x), self._exposures(s), covariates, effects, policy, Workers(threads)
@@ -222,9 +224,15 @@ class Fit(Printable):
         column = np.arange(len(theta)).reshape(self.shape[1:])
         mean = theta[column, -2]
         if self._model.design or effects:
-            design = self._model.design.for_new_rows(covariates, effects, policy, workers)
+            design = read_new_rows(self._model.design, covariates, effects, policy, workers)
             row = np.arange(design.counted.size).reshape(-1, *(1,) * column.ndim)
-            row = row if covariates is not None or row.size > 1 else np.zeros((), int)
+            listed = (
+                isinstance(own, Sized) and not isinstance(own, str | tuple)
+                for own in by_row(effects).values()
+            )
+            row = (
+                row if covariates is not None or row.size > 1 or any(listed) else np.zeros((), int)
+            )
             mean = self._model.prior_means(theta, slice(None), design)[row, column]
             s = s if design.counted.all() else np.where(design.counted[row], s, np.nan)
         # A covariate's extreme value can give a lower rate than any that a user may state.
@@ -240,11 +248,24 @@ class Fit(Printable):
         """Return the estimates by name: numbers for a vector, arrays for a matrix."""
         return {
             **by_name("", self.prior.mean, self.prior.var, self.coef, self.coef_names),
-            **{f"var_{name}": effect.var for name, effect in self.effects.items()},
+            **self._by_key("", self._effect_estimates),
             **self._errors(),
             self._likelihood.objective: self._per_column(self._solution.value),
             **{name: getattr(self, name) for name in ("status", "converged", "n_iter")},
         }
+
+    @cached_property
+    def _effect_estimates(self) -> Floats:
+        """Columns x the effects' parameters. What was held is as it was given."""
+        model = self._model
+        found: Floats = model.effect_estimates(self._solution.theta)
+        for k, own in enumerate(model.parameters):
+            found[:, k] = model.held.get(own.name, found[:, k])
+        return found
+
+    def _by_key(self, prefix: str, values: Floats) -> dict[str, Any]:
+        parameters = enumerate(self._model.parameters)
+        return {prefix + own.key: self._per_column(values[:, k]) for k, own in parameters}
 
     def _errors(self) -> dict[str, Any]:
         return {}

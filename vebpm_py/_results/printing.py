@@ -8,20 +8,21 @@ from vebpm_py._model.model import Model
 from vebpm_py._results.status import MEANING, Status
 
 _SHOWN = 5
+_APPROXIMATE = "the log-likelihood is approximate, by expectation propagation"
 
 
 def title(model: Model, shape: tuple[int, ...], status: Any) -> str:
-    groups, size = model.design.groups, f"{shape[0]:,} rows"
+    size = f"{shape[0]:,} rows"
     if len(shape) == 2:
         size += f" x {shape[1]:,} columns"
         status = ", ".join(f"{count:,} {own}" for own, count in Counter(status).most_common())
-    if groups is not None:
-        size += f" in {len(groups.levels):,} levels of {groups.name}"
-    return f"{model.likelihood.method.title()} fit of {size}: {status}"
+    if levels := [f"{len(own.levels):,} levels of {own.name}" for own in model.design.effects]:
+        size += f" in {', '.join(levels)}"
+    return f"{'EP' if model.method == 'ep' else model.method.title()} fit of {size}: {status}"
 
 
 def _effect_keys(model: Model) -> list[str]:
-    return [f"var_{name}" for name in model.design.coding.effects]
+    return [own.key for own in model.parameters]
 
 
 def describe_vector(model: Model, fields: dict[str, Any]) -> str:
@@ -44,8 +45,12 @@ def footnotes(model: Model, fields: dict[str, Any]) -> str:
     notes = [MEANING[status]] if status in MEANING else []
     if status == Status.BOUNDARY:
         keys = zip(model.variances, [*_effect_keys(model), "var"], strict=True)
-        at_zero = [name for name, key in keys if fields[key] == 0 and name not in model.held]
-        within = "within each level, " * bool(model.sds)
+        at_zero = [
+            name
+            for name, key in keys
+            if name.startswith("var") and fields[key] == 0 and name not in model.held
+        ]
+        within = "given the effects, " * bool(model.sds)
         notes = [
             within + MEANING[status]
             if name == "var"
@@ -53,6 +58,8 @@ def footnotes(model: Model, fields: dict[str, Any]) -> str:
             for name in at_zero
         ]
         notes = [note + "; it has no standard error there" * ("se_var" in fields) for note in notes]
+        notes = notes or ["a correlation is at the end of its range"]
+    notes = [_APPROXIMATE] * (model.method == "ep") + notes
     return "\n".join(
         [f"  {objective} {number(fields[objective])}", *(f"  Note: {n}." for n in notes)]
     )
@@ -62,4 +69,8 @@ def describe_columns(model: Model, names: list[Any], fields: dict[str, Any]) -> 
     keys = "mean", *_effect_keys(model), "var", "se_var", "loglik", "elbo", "status"
     shown = [key for key in keys if key in fields]
     rows = zip(names[:_SHOWN], *(fields[key] for key in shown), strict=False)
-    return table([("column", *shown), *rows]) + "\n  ..." * (len(names) > _SHOWN)
+    return (
+        table([("column", *shown), *rows])
+        + "\n  ..." * (len(names) > _SHOWN)
+        + f"\n  Note: {_APPROXIMATE}." * (model.method == "ep")
+    )

@@ -10,10 +10,11 @@ import numpy as np
 from vebpm_py._common.arrays import Floats, Numbers
 from vebpm_py._common.display import Printable, number, table
 from vebpm_py._model.likelihoods import range_terms
-from vebpm_py._model.model import Model, variance_name
+from vebpm_py._model.model import Model
 from vebpm_py._results.inference import q_values
 from vebpm_py._solve.batches import expand_terms, hessian, linear_predictor
-from vebpm_py._solve.solver import Solution, Solver
+from vebpm_py._solve.solution import Solution
+from vebpm_py._solve.solver import Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,9 @@ class ConfidenceIntervals(Printable):
     level: float
     coef_names: tuple[str, ...]
     effects: dict[Any, Numbers]
-    """Of each effect's variance, by its name."""
+    """Of each effect's `var`, by its name."""
+    parameters: dict[str, Numbers]
+    """Of every parameter of the effects, by its name in a summary."""
 
     def __repr__(self) -> str:
         title = f"{100 * self.level:g}% profile-likelihood intervals"
@@ -59,8 +62,8 @@ class ConfidenceIntervals(Printable):
             first = [(j, *self.mean[j], *self.var[j]) for j in range(min(len(self.mean), 5))]
             header = "column", "mean low", "mean high", "var low", "var high"
             return f"{title} of {len(self.mean):,} columns\n{table([header, *first])}"
-        names = "mean", *self.coef_names, *map(variance_name, self.effects), "var"
-        ends = self.mean, *self.coef, *self.effects.values(), self.var
+        names = "mean", *self.coef_names, *self.parameters, "var"
+        ends = self.mean, *self.coef, *self.parameters.values(), self.var
         rows = [(name, *pair) for name, pair in zip(names, ends, strict=True)]
         return f"{title}\n{table([('', 'low', 'high'), *rows])}"
 
@@ -132,10 +135,17 @@ def z_score(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
-def overdispersion(gain: Floats) -> tuple[Floats, Floats]:
-    """Return the statistic and p-value for a gain in log-likelihood over var = 0."""
+def overdispersion(gain: Floats, freedom: int = 1) -> tuple[Floats, Floats]:
+    """Return the statistic and p-value for a gain in log-likelihood over a variance of 0.
+
+    So many parameters lose their meaning there, the variance included.
+    """
     statistic = np.maximum(2 * gain, 0)
     tail = 0.5 * np.vectorize(math.erfc)(np.sqrt(statistic / 2))
+    if freedom > 1:
+        from scipy.special import chdtrc
+
+        tail = (chdtrc(freedom - 1, statistic) + chdtrc(freedom, statistic)) / 2
     return statistic, np.where(statistic == 0, 1.0, tail)
 
 

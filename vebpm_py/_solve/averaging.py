@@ -12,7 +12,8 @@ from vebpm_py._solve.batches import over_batches
 from vebpm_py._solve.collinearity import gram
 from vebpm_py._solve.nodes import Nodes, nodes_of, rule_sizes, with_levels
 from vebpm_py._solve.sd_posterior import SdPosterior, level_errors, sd_posterior
-from vebpm_py._solve.solver import Solution, Solver
+from vebpm_py._solve.solution import Solution
+from vebpm_py._solve.solver import Solver
 
 NEGLIGIBLE = 0.002
 """Averaging that would move no row by this share of its sd is not done."""
@@ -54,6 +55,8 @@ class Averaging:
     @cached_property
     def always(self) -> "Averaging":
         """Average in full in every column, as levels need, and so do new rows with them."""
+        if self.model.on_sites and (self.matters == self.proper).all():
+            return self
         learnt = self.sds if self.share else vars(self).get("sds", self.learnt)
         return replace(self, learnt=learnt, averages=True, fitted_rows=False)
 
@@ -84,7 +87,8 @@ class Averaging:
             relative += np.where(errors[:, -2] > 0, errors[:, -2] / finest, np.inf) ** 2
         for place in model.sds:
             noise, error = level_errors(model, self.solver, self.solution, place)
-            finest = finest + 1 / (1 / noise + theta[:, place] ** -2)
+            if model.in_groups:
+                finest = finest + 1 / (1 / noise + theta[:, place] ** -2)
             relative += (error / theta[:, place] ** 2) ** 2 if place in self._free else 0
         move = np.where(reach > 0, reach**2 / 2 / finest, 0) + (3 + len(model.names)) * relative
         move[(theta == -np.inf).any(axis=1)] = np.inf
@@ -104,13 +108,14 @@ class Averaging:
             return found
         observations, counts, _ = self.solver.data.totals
         means = (counts / np.maximum(observations, 1e-300)).astype(np.float32)
-        return {place: sd.shared(means, self.proper) for place, sd in found.items()}
+        angles = {j for j in self.model.sds if self.model.parameter(j).sines}
+        return {j: sd if j in angles else sd.shared(means, self.proper) for j, sd in found.items()}
 
     def _unshared(self, solver: Solver, solution: Solution, wanted: Booleans) -> Sds:
         """Walk each sd with the others at their best. If all are wide, integrate over those."""
         sds = {j: sd_posterior(self.model, solver, solution, wanted, j) for j in self._free}
         wide = wanted & ~np.any([sd.narrowness for sd in sds.values()], axis=0)
-        if len(sds) < 2 or not wide.any():
+        if len(sds) < 2 or self.model.on_sites or not wide.any():
             return sds
         sizes = {j: np.full(wide.size, _ROW_NODES) for j in sds}
         refit = partial(nodes_of, self.model, solution, wide, sds, sizes, self.tilts)
@@ -144,7 +149,7 @@ class Averaging:
         else:
             sds = self._unshared(own, solution, wanted)
         sizes = rule_sizes(self.model, sds, _ROW_NODES)
-        for j in sizes.keys() & self.model.sds if self.fitted_rows else ():
+        for j in sizes.keys() & self.model.sds if self.fitted_rows and self.model.in_groups else ():
             # A row hardly feels the sd of levels that are far better known than it is.
             known = level_errors(self.model, own, solution, j)[0] < 0.05 * solution.theta[:, -1]
             sizes[j] = np.where(known, sizes[j].clip(0, _ROW_NODES // 2), sizes[j])

@@ -22,6 +22,8 @@ from vebpm_py._kernels.sweep import Compiled, add_terms, sweep
 from vebpm_py._model.likelihoods import range_terms
 from vebpm_py._model.model import Model
 from vebpm_py._solve.peaks import Setup
+from vebpm_py._solve.site_objective import SiteObjective
+from vebpm_py._solve.sites import Sites
 
 T = TypeVar("T")
 
@@ -49,14 +51,14 @@ class Batch:
             sample = replace(self, source=None)
             return [*sample.samples(model), sample]
         # A sweep over groups costs more for each row, so its samples are smaller.
-        rows, cost = self.rows, 2 if model.sds else 1
+        rows, cost = self.rows, 2 if model.in_groups else 1
         least = _LEAST_SAMPLE // cost
         if len(rows) < 2 * least or (model.ranges and model.ranges.zero_truncated):
             return []
         strides = np.clip(rows.uncompressed() / least, 1, STRIDE * cost)
         if strides.max() < 2:
             return []
-        if model.sds:
+        if model.in_groups:
             return self._ending_in(model, sample_groups(rows, len(model.categories), strides))
         pieces = [rows] if strides.size > 1 else [rows[k] for k in chunks(len(rows), 8 * _TASK)]
         thinned = self.workers.map(lambda own: own.thinned(strides, len(model.categories)), pieces)
@@ -66,29 +68,39 @@ class Batch:
         sample = replace(self, rows=rows)
         return (
             [*sample.samples(model), sample]
-            if 0 < len(rows) < (0.5 if model.sds else 0.7) * len(self.rows)
+            if 0 < len(rows) < (0.5 if model.in_groups else 0.7) * len(self.rows)
             else []
         )
 
+    def sites(self, model: Model) -> Sites:
+        """Return the sites of this batch's one column, where they were last left."""
+        if "_sites" not in vars(self):
+            vars(self)["_sites"] = Sites(model, self.rows, self.workers)
+        return vars(self)["_sites"]  # type: ignore[no-any-return]
+
     def _tasks(self, model: Model) -> list[slice]:
         """Split one column's rows among the threads."""
-        return whole_groups(self.rows, _TASK) if model.sds else chunks(len(self.rows), _TASK)
+        return whole_groups(self.rows, _TASK) if model.in_groups else chunks(len(self.rows), _TASK)
 
     def run(self, model: Model, kernel: Callable[..., None], *arguments: Any) -> None:
         """Call a kernel whose first argument is the `Setup` of these columns under the model."""
         theta, expansion = np.empty(model.size), blank_expansion(model)
+        find = partial(self.expansion, model)
+        if model.on_sites:
+            find = SiteObjective(model, self.sites(model)).expansion
 
         def expand() -> None:
-            expansion[:] = self.expansion(model, theta)
+            expansion[:] = find(theta)
 
         alone = self.columns.stop - self.columns.start == 1
         in_python = (
             self.source is not None or model.ranges or (alone and len(self._tasks(model)) > 1)
         )
+        in_python = in_python or model.on_sites
         objective = (
-            address(_sweep(model)),
+            0 if model.on_sites else address(_sweep(model)),
             _compiled(model),
-            (model.sds.start, model.sds.stop),
+            (model.sds.start, model.sds.start if model.apart else model.sds.stop),
             _GROUP_ROUNDING if model.sds else _ROUNDING,
             id(expand) * bool(in_python),
             theta,
@@ -113,6 +125,8 @@ class Batch:
 
     def expansion(self, model: Model, theta: Floats) -> Floats:
         """Return the expansion of one column, swept on all threads or on its cluster."""
+        if model.on_sites:
+            return SiteObjective(model, self.sites(model)).observed(theta)
         if self.source is not None:
             task = partial(swept, replace(model, ranges=None), theta)
             parts = replace(self.source, workers=self.workers).reduce(task, _add)
@@ -154,7 +168,7 @@ def over_batches(data: Data, job: Callable[[Batch], T]) -> list[T]:
 
 def _over_dense(design: Design, job: Callable[[Batch], T], span: slice, counts: Counts) -> list[T]:
     height, width = counts.x.shape
-    pieces = chunks(width, min(max(1, _TASK // height), _MOST_COLUMNS))
+    pieces = chunks(width, 1 if design.joint else min(max(1, _TASK // height), _MOST_COLUMNS))
     order = design.by_group if design.groups else None
 
     def run(piece: slice) -> T:
@@ -183,14 +197,14 @@ def hessian(expansion: Floats) -> Floats:
 
 
 def _sweep(model: Model) -> Callable[..., None]:
-    return sweep_groups if model.sds else sweep
+    return sweep_groups if model.in_groups else sweep
 
 
 def _compiled(model: Model, levels: Floats = _NO_LEVELS) -> Compiled:
     # Rows with no design are compressed instead.
-    shares_tables = model.sds or model.design.values.shape[1] > 64
+    shares_tables = model.in_groups or model.design.values.shape[1] > 64
     by_count = address(terms_by_count) if shares_tables else 0
-    method = address(model.likelihood.of_groups) if model.sds else 0
+    method = address(model.likelihood.of_groups) if model.in_groups else 0
     return address(model.likelihood.kernel), by_count, model.scaling, (method, levels)
 
 

@@ -1,13 +1,15 @@
 """Refusing covariates and variances that no counts could tell apart."""
 
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Numbers, floats
+from vebpm_py._common.arrays import Booleans, Floats, Integers, Numbers, floats
 from vebpm_py._data.checks import as_numbers
+from vebpm_py._data.errors import Fault, refuse_first
 from vebpm_py._data.rows import Rows
-from vebpm_py._model.model import Model, variance_name
+from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import hessian, swept_apart
 
 _SAMPLE = 4096
@@ -32,26 +34,49 @@ def refuse_collinear(model: Model) -> None:
 
 
 def refuse_confounded(model: Model, weights: Numbers) -> None:
-    """Raise if the groups' variance is estimated, and is the same thing as another parameter."""
-    groups, counted = model.design.groups, model.design.counted
-    assert groups is not None
-    if (name := variance_name(groups.name)) in model.held:
-        return
-    sizes = np.bincount(groups.codes if counted.all() else groups.codes[counted])
-    if np.count_nonzero(sizes) == 1:
-        raise ValueError(
-            f"effects[{groups.name!r}] has one level, so its variance cannot be told apart from "
-            "the mean; drop it, or hold its var"
+    """Raise if an effect's variance is estimated, and is the same thing as another parameter."""
+    counted, weights = model.design.counted, as_numbers("weights", weights)
+    if model.on_sites:
+        light = Fault(
+            (weights > 0) & (weights < 1),
+            "is below 1, which only one plain Groups in fit_exact or fit_variational supports",
         )
-    if (
-        sizes.max() == 1
-        and "var" not in model.held
-        and not (as_numbers("weights", weights) > 1).any()
-    ):
-        raise ValueError(
-            f"effects[{groups.name!r}] has a level for every row, so the variances {name} and var "
-            "cannot be told apart; drop it, since var is that effect already, or hold var=0"
-        )
+        refuse_first("weights", weights.ravel(), light)
+    plain: list[tuple[Any, Integers]] = []
+    for effect in model.design.effects:
+        if (name := effect.parameters[0].name) in model.held:
+            continue
+        codes = effect.codes if counted.all() else effect.codes[counted]
+        sizes, subject = np.bincount(codes), f"effects[{effect.name!r}]"
+        if np.count_nonzero(sizes) == 1:
+            raise ValueError(
+                f"{subject} has one level, so its variance cannot be told apart from the mean; "
+                "drop it, or hold its var"
+            )
+        if not effect.is_plain:
+            continue
+        if (
+            sizes.max() == 1
+            and "var" not in model.held
+            and not (counted & (weights.ravel() >= 2)).any()
+        ):
+            raise ValueError(
+                f"{subject} has a level for every row, so the variances {name} and var cannot be "
+                "told apart; drop it, since var is that effect already, or hold var=0"
+            )
+        for other, others in plain:
+            if _determines(codes, others) and _determines(others, codes):
+                raise ValueError(
+                    f"{subject} and effects[{other!r}] group the rows alike, so their variances "
+                    "cannot be told apart; drop one"
+                )
+        plain.append((effect.name, codes))
+
+
+def _determines(codes: Integers, others: Integers) -> bool:
+    table = np.empty(codes.max() + 1, np.int64)
+    table[codes] = others
+    return bool((table[codes] == others).all())
 
 
 def gram(model: Model, stride: int = 1) -> Floats:

@@ -29,6 +29,9 @@ from vebpm_py._solve.newton import Rules, copy, newton_step, steer_sd
 
 CONVERGED, BOUNDARY, NO_COUNTS, UNBOUNDED, MAX_ITER = range(5)
 
+MAX_SD = 100.0
+"""An effect whose sd reaches this has no finite maximum."""
+
 _RADIUS = 4.0  # The longest first step, in log rate. It grows with each step that succeeds.
 _STALL = 1e-6  # Newton's steps shrink fast once they are this small, unless they are rounding.
 _STUCK = 1e-3  # A step this large that no shortening makes good is a failure, and not rounding.
@@ -93,6 +96,8 @@ def ascend(
             copy(trial, theta)
             copy(work, expansion)
             for j in range(*objective.sds):
+                if free[j] and theta[j] >= MAX_SD:
+                    return UNBOUNDED, n_iter
                 steer_sd(work, j, theta[j])
             size, length, flat = newton_step(work, theta, free, rules, step)
             if n_iter == rules.max_iter or not size + abs(value) < math.inf:
@@ -116,9 +121,9 @@ def ascend(
 
 @merged
 def _reflect(objective: Objective, theta: OutVector) -> None:
-    """Bring back each sd that has stepped past 0."""
+    """Bring back each sd that has stepped past 0, or past its limit."""
     for j in range(*objective.sds):
-        theta[j] = abs(theta[j])
+        theta[j] = min(abs(theta[j]), MAX_SD)
 
 
 @merged

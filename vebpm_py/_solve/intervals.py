@@ -7,7 +7,7 @@ import numpy as np
 from vebpm_py._common.arrays import Booleans
 from vebpm_py._kernels.jit import Matrix, OutFlags, OutMatrix, Vector, kernel, merged
 from vebpm_py._kernels.spans import rows_of
-from vebpm_py._solve.coordinate_ascent import MAX_ITER, Objective, update_q
+from vebpm_py._solve.coordinate_ascent import MAX_ITER, MAX_SD, Objective, update_q
 from vebpm_py._solve.newton import Rules, copy, newton_step, push
 from vebpm_py._solve.peaks import Setup, is_wide, search
 
@@ -61,7 +61,12 @@ def _distance(
             copy(theta, known)
             copy(expansion, at_known)
         # Where var runs off to its limit, the profile is higher than can be computed.
-        if root < z and (distance == room or (free[-1] and theta[-1] >= rules.var_limit)):
+        at_limit = free[-1] and theta[-1] >= rules.var_limit
+        for k in range(*objective.sds):
+            at_limit |= free[k] and theta[k] >= MAX_SD
+        if (root < z and distance == room) or (
+            at_limit and (root < z or theta[-1] < rules.var_limit)
+        ):
             return math.inf
         if thorough and trace[n_iter] > last_value + 1e-6:
             far = math.inf  # Another peak is higher here.
@@ -106,8 +111,8 @@ def profile_columns(
             side, own_room = 2.0 * end - 1, max(room, 100 * reach)
             if j == theta.size - 1:
                 own_room = rules.var_limit - estimate if end else estimate
-            elif objective.sds[0] <= j < objective.sds[1] and not end:
-                own_room = estimate
+            elif objective.sds[0] <= j < objective.sds[1]:
+                own_room = room - estimate if end else estimate
             near = side * estimate if math.isinf(estimate) else 0.0
             distance = math.inf
             if own_room > 0 and near < math.inf:

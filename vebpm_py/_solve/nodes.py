@@ -13,9 +13,12 @@ from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, blank_expansion
 from vebpm_py._solve.sd_nodes import refit_columns, spreads
 from vebpm_py._solve.sd_posterior import SdPosterior
-from vebpm_py._solve.solver import Solution
+from vebpm_py._solve.sites import Sites
+from vebpm_py._solve.solution import Solution
 
 _PIECES = 3
+_SITE_NODES = 6  # Times the size of a rule in one sd, for the product of the rules in any number.
+_LEAST_WEIGHT = 1e-4
 _SKEWS, _LEAST_SKEW = np.linspace(0, 1.5, 31), 0.1
 _NO_SLOPES = _NO_LEVELS = np.empty((0, 0, 0))
 
@@ -35,12 +38,22 @@ class Nodes:
     expansion: Floats
     free: Booleans
     levels: Floats
-    """Columns x nodes x levels x what describes each; see `_kernels.groups.sums`."""
+    """Columns x nodes x levels x what describes each; see `_kernels.groups.sums`.
+
+    From the loop over sites, it is columns x nodes x (tau, nu, weight) x rows.
+    """
 
     def __getitem__(self, columns: Any) -> "Nodes":
         """Return some columns, without their levels."""
         weight, theta, expansion, free = (own[columns] for own in self.arrays[:-1])
         return Nodes(self.model, self.of_var, weight, theta, expansion, free, _NO_LEVELS)
+
+    def alone(self, column: int, node: int) -> "Nodes":
+        """Return one node of one column, with all the weight."""
+        theta, expansion = (own[None, None, column, node] for own in (self.theta, self.expansion))
+        return Nodes(
+            self.model, 1, np.ones((1, 1)), theta, expansion, self.free[None, column], _NO_LEVELS
+        )
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -139,6 +152,11 @@ def rule_sizes(model: Model, sds: dict[int, SdPosterior], size: int) -> dict[int
     if not model.sds:
         return {j: np.take([size, size // 2, size // 2], sd.narrowness) for j, sd in sds.items()}
     # The nodes multiply, so there are fewer of each.
+    if model.on_sites and sds:
+        sizes = np.take([size * 2 // 3, 3, 2], [sd.narrowness for sd in sds.values()])
+        while (many := sizes.prod(axis=0) > _SITE_NODES * size).any():
+            sizes[sizes.argmax(axis=0), np.arange(many.size)] -= many
+        return dict(zip(sds, sizes, strict=True))
     return {
         j: np.take([size if j in model.sds else 6, 3, 2], sd.narrowness) for j, sd in sds.items()
     }
@@ -178,8 +196,13 @@ def nodes_of(
         np.zeros(weight.shape),
     )
     flat, given = expansion.reshape(-1, *expansion.shape[2:]), (start, free, best.scales)
+    if model.sds and silent.any():
+        # Half an event would draw the weight to ever larger sds, so a silent level has no say.
+        without = best.theta, free & ~silent, best.scales
+        batch.run(model, refit_columns, without, np.zeros(start.shape), theta.copy(), flat, logs)
     if used.any():
-        batch.run(model, refit_columns, given, floats(silent @ tilts), theta, flat, logs)
+        own = logs.copy() if silent.any() else logs
+        batch.run(model, refit_columns, given, floats(silent @ tilts), theta, flat, own)
     theta = np.where(used[..., None], theta, start[:, None])
     if model.sds:
         weight = _joint(weight, np.where(used, logs - apart, -np.inf))
@@ -197,6 +220,8 @@ def _joint(weight: Floats, log_ratio: Floats) -> Floats:
 def with_levels(nodes: Nodes, batch: Batch) -> Nodes:
     """Add each level's posterior at each node. One that has no rows keeps its prior."""
     model = nodes.model
+    if model.on_sites:
+        return _with_sites(nodes, batch.sites(model))
     if model.design.groups is None:
         return nodes
     shape = len(model.design.groups.levels) + 1, CUMULANTS + model.size
@@ -206,3 +231,16 @@ def with_levels(nodes: Nodes, batch: Batch) -> Nodes:
         own[:, 1] = theta[model.sds.start] ** 2
         batch.describe_levels(model, theta, column, own)
     return replace(nodes, levels=levels)
+
+
+def _with_sites(nodes: Nodes, sites: Sites) -> Nodes:
+    """Add the sites of one column at each node that has some weight."""
+    weight = np.where(nodes.weight > _LEAST_WEIGHT, nodes.weight, 0)
+    found = np.zeros((*weight.shape, 3, sites.weight.size))
+    for node in np.flatnonzero(weight):
+        # One node alone is a plug-in posterior, which should be sharp.
+        sites.settle(
+            nodes.model, nodes.theta[0, node], 1e-6 * sites.weight.size * (weight.max() < 1)
+        )
+        found[0, node] = *sites.sites, sites.weight
+    return replace(nodes, weight=weight / weight.sum(), levels=found)

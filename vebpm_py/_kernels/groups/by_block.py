@@ -6,8 +6,8 @@ import numpy as np
 
 from vebpm_py._kernels.calls import call
 from vebpm_py._kernels.elementary import exp
-from vebpm_py._kernels.groups.sums import Block, at
-from vebpm_py._kernels.jit import Matrix, OutIndices, OutMatrix, Vector, kernel, merged
+from vebpm_py._kernels.groups.sums import Block
+from vebpm_py._kernels.jit import Matrix, OutIndices, OutMatrix, Vector, at, kernel, merged
 from vebpm_py._kernels.lanes import WIDTH, at_most, load, store, where
 from vebpm_py._kernels.row_terms import room_for_tables, room_for_terms
 from vebpm_py._kernels.spans import Swept, between, counted_from

@@ -17,7 +17,6 @@ from vebpm_py._kernels.groups.sums import (
     Block,
     add_entry,
     add_outer,
-    at,
     chain,
     find_places,
     sd_place,
@@ -29,6 +28,7 @@ from vebpm_py._kernels.jit import (
     OutMatrix,
     OutVector,
     Vector,
+    at,
     kernel,
     merged,
 )

@@ -18,12 +18,11 @@ from vebpm_py._kernels.groups.sums import (
     Block,
     add_entry,
     add_outer,
-    at,
     chain,
     find_places,
     sd_place,
 )
-from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, Vector, inlined, kernel, merged
+from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, Vector, at, inlined, kernel, merged
 from vebpm_py._kernels.lanes import WIDTH, load, spread, store
 from vebpm_py._kernels.q_step import centre
 from vebpm_py._kernels.row_terms import Tables

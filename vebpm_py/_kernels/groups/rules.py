@@ -11,8 +11,8 @@ import numpy as np
 
 from vebpm_py._kernels.calls import call
 from vebpm_py._kernels.elementary import exp, log
-from vebpm_py._kernels.groups.sums import Block, at
-from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, inlined, merged
+from vebpm_py._kernels.groups.sums import Block
+from vebpm_py._kernels.jit import Matrix, OutMatrix, OutVector, at, inlined, merged
 from vebpm_py._kernels.lanes import WIDTH, any_of, at_least, at_most, load, spread, store, where
 from vebpm_py._kernels.q_step import centre
 from vebpm_py._kernels.row_terms import Tables

@@ -1,7 +1,5 @@
 """Sums over one group's rows, as vectors in theta, and their outer products."""
 
-import numpy as np
-
 from vebpm_py._kernels.jit import (
     Indices,
     Matrix,
@@ -10,6 +8,7 @@ from vebpm_py._kernels.jit import (
     OutVector,
     Strided,
     Vector,
+    at,
     inlined,
 )
 
@@ -21,12 +20,6 @@ The codes are those of the group, and then the place of each category's level.
 
 CUMULANTS = 4
 """A level is described by so many cumulants of b, and then by the slope of its mean in theta."""
-
-
-@inlined
-def at(index: int) -> int:
-    """Return an index that numba need not test for being negative."""
-    return np.uintp(index)  # type: ignore[return-value]
 
 
 @inlined

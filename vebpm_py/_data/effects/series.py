@@ -1,0 +1,151 @@
+"""A stationary series whose values correlate at rho^|t - t'|."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, Integers, Numbers
+from vebpm_py._data.checks import Policy
+from vebpm_py._data.effects.effect import Effect, Given, Parameter, read_labels
+
+_MOST_RHO = 1 - 1e-7  # At 1 the precision would be infinite.
+
+
+@dataclass(frozen=True, eq=False)
+class AR1(Given):
+    """An effect that changes smoothly with time: N(0, var), with correlation rho^|t - t'|.
+
+    Parameters
+    ----------
+    time : array_like
+        Numbers, dates or periods, with any gaps. Dates count in days. Rows at one time share its
+        effect.
+    by : array_like, optional
+        Labels, each of which has a series of its own with the same `var` and `rho`.
+    var, rho : float, optional
+        Hold that parameter at this value. `rho` is for one unit of time, from 0 to below 1.
+
+    Examples
+    --------
+    >>> import vebpm_py as vb
+    >>> x = [1, 0, 2, 4, 9, 14, 12, 20, 11, 6, 3, 4]
+    >>> round(vb.fit_ep(x, effects={"trend": vb.AR1(range(12))}).effects["trend"].rho, 1)
+    0.8
+    """
+
+    time: Numbers
+    by: Numbers = None
+    var: Numbers = None
+    rho: Numbers = None
+
+    @property
+    def _by_row(self) -> dict[str, Any]:
+        return {"time": self.time, "by": self.by}
+
+    def _held(self, name: Any) -> dict[str, Numbers]:
+        return {f"var[{name}]": self.var, f"rho[{name}]": self.rho}
+
+    def _read(self, name: Any, rows: int | None, policy: Policy) -> "Series":
+        import pandas as pd
+
+        times, codes, labelled = read_labels(name, self.time, rows, policy)
+        times = pd.to_datetime(times) if times.inferred_type in ("date", "datetime") else times
+        if times.size and not np.isfinite(_as_numbers(times)).all():
+            raise ValueError(
+                f"the times of effects[{name!r}] must be finite numbers, dates or periods, but "
+                f"include {times[~np.isfinite(_as_numbers(times))].tolist()[0]!r}"
+            )
+        if self.by is None:
+            return Series(name, times, codes, labelled)
+        owners, owner, owned = read_labels(name, self.by, codes.size, policy)
+        labelled = labelled & owned
+        keys, own = np.unique((owner * len(times) + codes)[labelled], return_inverse=True)
+        codes[:], codes[labelled] = keys.size, own
+        levels = pd.MultiIndex([owners, times], np.divmod(keys, max(len(times), 1)))
+        return Series(name, levels, codes, labelled)
+
+
+def _as_numbers(times: Any) -> Floats:
+    """Return NaN for what is not a time."""
+    import pandas as pd
+
+    if isinstance(times, pd.PeriodIndex):
+        return np.asarray(times.asi8, float)  # type: ignore[attr-defined]
+    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return np.asarray((times - times.min()) / pd.Timedelta(days=1), float)
+    return np.asarray(times, float) if times.dtype.kind in "iuf" else np.full(len(times), np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Effect):
+    """Its parameters are an sd, and an angle: rho at the median gap is cos(angle / 2)^2."""
+
+    gap: float = 1.0
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return *super().parameters, Parameter(f"rho[{self.name}]", 1)
+
+    def _steps(self, chosen: Any = slice(None)) -> tuple[Integers, Integers, Floats]:
+        """Return the levels before and after each step among some, and its length."""
+        levels = self.levels
+        times = _as_numbers(levels.get_level_values(-1))
+        owner = levels.codes[0] if levels.nlevels > 1 else np.zeros(times.size)
+        order = np.arange(times.size)[chosen][np.lexsort((times[chosen], owner[chosen]))]
+        joined = np.diff(owner[order]) == 0
+        return order[:-1][joined], order[1:][joined], np.diff(times[order])[joined]
+
+    @cached_property
+    def _chain(self) -> tuple[Integers, Integers, Floats, Integers]:
+        before, after, lengths = self._steps()
+        return before, after, *np.unique(lengths / self.gap, return_inverse=True)
+
+    @property
+    def links(self) -> tuple[Integers, Integers]:
+        (before, after, _, _), every = self._chain, np.arange(self.size)
+        return np.concatenate([every, before, after, before]), np.concatenate(
+            [every, before, after, after]
+        )
+
+    @property
+    def in_precision(self) -> tuple[int]:
+        return (1,)
+
+    def precision(self, theta: Any) -> Any:
+        _, _, lengths, kinds = self._chain
+        rho = _MOST_RHO * np.exp(lengths * np.log(np.cos(theta[1] / 2) ** 2))
+        link = rho / (1 - rho * rho)
+        own = (rho * link)[kinds]
+        return np.concatenate([np.ones(self.size), own, own, -link[kinds]])
+
+    def estimates(self, theta: Any) -> Any:
+        sd, angle = theta[..., 0], theta[..., 1]
+        rho = _MOST_RHO * np.exp(np.log(np.cos(angle / 2) ** 2) / self.gap)
+        return np.stack([sd**2, np.where(angle == np.pi, 0, rho)], -1)
+
+    def held_theta(self, k: int, value: Floats) -> Floats:
+        if k == 0:
+            return np.sqrt(value)
+        return 2 * np.arccos(np.minimum(value / _MOST_RHO, 1) ** (self.gap / 2))  # type: ignore[no-any-return]
+
+    def for_rows(self, weight: Floats) -> Self:
+        lengths = self._steps(np.bincount(self.codes, weight, self.size)[:-1] > 0)[2]
+        if not lengths.size:
+            raise ValueError(
+                f"effects[{self.name!r}] needs a series with counts at two times or more"
+            )
+        return replace(self, gap=float(np.median(lengths)))
+
+    def read_new(self, given: Any, policy: Policy) -> Self:
+        given = given if isinstance(given, AR1) else AR1(given)
+        if (given.by is None) != (self.levels.nlevels == 1):
+            form = "times alone" if self.levels.nlevels == 1 else "AR1(time, by=...)"
+            raise ValueError(f"effects[{self.name!r}] of new rows must be {form}, as in the fit")
+        found = self.for_new(given._read(self.name, None, policy))
+        if not np.isfinite(_as_numbers(found.levels.get_level_values(-1))).all():
+            raise TypeError(
+                f"the times of effects[{self.name!r}] are not of the same kind as the fit's"
+            )
+        return found

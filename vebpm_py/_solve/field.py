@@ -1,0 +1,120 @@
+"""All effects as one Gaussian vector u, given a site for each row."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vebpm_py._common.arrays import Floats, Integers, floats
+from vebpm_py._data.effects.effect import Effect
+from vebpm_py._kernels.sites.factor import Factor
+from vebpm_py._kernels.sites.over_rows import Links, add_sites, margins
+
+
+class Seen(NamedTuple):
+    """What some rows see of one effect."""
+
+    effect: int
+    codes: Integers
+    values: Floats
+
+
+View = Sequence[Seen]
+
+
+def rows_view(effects: Sequence[Effect]) -> View:
+    return [Seen(k, effect.codes, effect.values) for k, effect in enumerate(effects)]
+
+
+def _spans(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+class UnitPrior:
+    """One effect's N(0, Q^-1), which is factored again only when Q changes."""
+
+    def __init__(self, effect: Effect) -> None:
+        self.links = effect.links
+        self.factor = Factor(effect.size, *self.links, effect.sums)
+        self.values, self.log_det = np.empty(0), np.nan
+
+    def move(self, values: Floats) -> None:
+        if not np.array_equal(values, self.values):
+            self.values = values
+            self.log_det = self.factor.update(np.bincount(self.factor.places, values))
+
+
+class Field:
+    """The first view is of the rows that have sites. Any others are of what is asked about."""
+
+    def __init__(self, effects: Sequence[Effect], views: Sequence[View]) -> None:
+        self.effects, self.views = effects, views
+        self.spans = _spans([effect.size for effect in effects])
+        self.parameters = _spans([len(effect.parameters) for effect in effects])
+        self.entries = [self._entries(view) for view in views]
+        pairs = [
+            np.add(effect.links, span.start)
+            for effect, span in zip(effects, self.spans, strict=True)
+        ]
+        pairs += [own[np.array(np.tril_indices(len(own)))].reshape(2, -1) for own in self.entries]
+        sums = [
+            own + span.start for e, span in zip(effects, self.spans, strict=True) for own in e.sums
+        ]
+        self.factor = Factor(self.spans[-1].stop, *np.hstack(pairs), sums)
+        places = [self.factor.places[span] for span in _spans([own.shape[1] for own in pairs])]
+        self.prior_places, self._view_places = places[: len(effects)], places[len(effects) :]
+
+    def _entries(self, view: View) -> Integers:
+        widths = [self.effects[seen.effect].width for seen in view]
+        return np.vstack(
+            [
+                self.spans[seen.effect].start + width * seen.codes + np.arange(width)[:, None]
+                for seen, width in zip(view, widths, strict=True)
+            ]
+        )
+
+    @cached_property
+    def priors(self) -> list[UnitPrior]:
+        return list(map(UnitPrior, self.effects))
+
+    def move(self, theta: Floats) -> None:
+        """Take the effects' part of theta."""
+        own = [theta[span] for span in self.parameters]
+        self.precisions = [effect.precision(t) for effect, t in zip(self.effects, own, strict=True)]
+        self._prior = np.bincount(
+            np.concatenate(self.prior_places),
+            np.concatenate(self.precisions),
+            self.factor.rows.size,
+        )
+        self.links: list[Links] = []
+        for view, entries, places in zip(self.views, self.entries, self._view_places, strict=True):
+            loads = np.empty(entries.shape)
+            for seen, span in zip(view, _spans([len(seen.values) for seen in view]), strict=True):
+                loads[span] = mixed(self.effects[seen.effect].mixing(own[seen.effect]), seen.values)
+            self.links.append((entries, places.reshape(-1, entries.shape[1]), loads))
+
+    def condition(self, weight: Floats, sites: Floats) -> float:
+        """Find the `mean` and `covariances` of u, and return the log determinant of its precision."""
+        precision, pull = self._prior.copy(), np.zeros((1, self.factor.size))
+        add_sites(self.links[0], weight, sites, precision, pull[0])
+        log_det = self.factor.update(precision)
+        self.mean, self.covariances = self.factor.solve(pull)[0], self.factor.covariances()
+        return log_det
+
+    def margins(self, view: int = 0) -> Floats:
+        """Return the mean and the variance of what each row of a view sees."""
+        found = np.empty((2, self.entries[view].shape[1]))
+        margins(self.links[view], self.mean, self.covariances, found)
+        return found
+
+    def seen(self, vectors: Floats, view: int = 0) -> Floats:
+        """Return A times each of some vectors like u."""
+        entries, _, loads = self.links[view]
+        return floats(np.einsum("vai,ai->vi", vectors.take(entries, axis=1), loads))
+
+
+def mixed(mixing: Any, values: Floats) -> Any:
+    """Return the loads on a level's entries of u."""
+    return np.einsum("ab,ai->bi", mixing, values)
