@@ -168,7 +168,10 @@ def fit_exact(
             "fit_exact takes one Groups without slopes; fit_ep takes several effects, slopes, AR1 "
             "and Neighbours"
         )
-    return _shared(_fit(ExactFit, Solver(data, effort), mean, var, effects, start), share)
+    if share and len(data.shape) == 1:
+        raise ValueError("share=True is for the columns of a matrix, but x is a vector")
+    fit = _fit(ExactFit, Solver(data, effort), mean, var, effects, start)
+    return replace(fit, _share=True) if share else fit
 
 
 def fit_ep(
@@ -180,7 +183,6 @@ def fit_ep(
     var: Numbers = None,
     weights: Numbers = None,
     covariates: Numbers = None,
-    share: bool = False,
     nan_policy: str = "raise",
     allow_fractional: bool = False,
     start: Start = None,
@@ -198,7 +200,7 @@ def fit_ep(
     ----------
     effects : dict, optional
         Any mix of `Groups`, `AR1` and `Neighbours`, by name. With none this is `fit_exact`.
-    x, s, mean, var, weights, covariates, share
+    x, s, mean, var, weights, covariates
         As for `fit_exact`, but x is not in Dask, and no weight is between 0 and 1.
     nan_policy, allow_fractional, start, tol, max_iter, threads, progress
         As for `fit_variational`.
@@ -219,13 +221,7 @@ def fit_ep(
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
     data = read_data(x, s, weights, policy, Workers(threads, progress), covariates, effects=effects)
     data = replace(data, design=replace(data.design, joint=True)) if effects else data
-    return _shared(_fit(ExactFit, Solver(data, effort), mean, var, effects, start), share)
-
-
-def _shared(fit: ExactFit, share: bool) -> ExactFit:
-    if share and len(fit.shape) == 1:
-        raise ValueError("share=True is for the columns of a matrix, but x is a vector")
-    return replace(fit, _share=True) if share else fit
+    return _fit(ExactFit, Solver(data, effort), mean, var, effects, start)
 
 
 def fit_mixture(

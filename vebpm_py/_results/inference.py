@@ -167,11 +167,23 @@ class _Gaussians:
 
 def posterior_tests(averaging: Averaging, loads: Floats, level: float) -> Floats:
     """Return the low, high and p-value of each row of loads . theta, as 3 x columns x loads."""
-    model, sizes = averaging.model, rule_sizes(averaging.model, averaging.sds, _NODES)
-    nodes = partial(
-        nodes_of, model, averaging.solution, averaging.proper, averaging.sds, sizes, averaging.tilts
-    )
-    found = over_batches(averaging.solver.data, lambda batch: _tested(nodes(batch), loads, level))
+    model = averaging.model
+    if model.on_sites:
+        found = [_tested(averaging.always.for_rows(np.arange(averaging.proper.size)), loads, level)]
+    else:
+        sizes = rule_sizes(model, averaging.sds, _NODES)
+        nodes = partial(
+            nodes_of,
+            model,
+            averaging.solution,
+            averaging.proper,
+            averaging.sds,
+            sizes,
+            averaging.tilts,
+        )
+        found = over_batches(
+            averaging.solver.data, lambda batch: _tested(nodes(batch), loads, level)
+        )
     low, high, below, above = np.concatenate(found, axis=1)
     # Zeros never show that a rate is high, though half an event on a tiny exposure says so.
     silent = averaging.solution.theta == -np.inf

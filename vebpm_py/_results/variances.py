@@ -5,8 +5,7 @@ import numpy as np
 from vebpm_py._common.arrays import Floats
 from vebpm_py._results.inference import covariances
 from vebpm_py._solve.averaging import Averaging
-
-_DRAWS = 2000
+from vebpm_py._solve.joint_nodes import draws_of
 
 
 @np.errstate(all="ignore")
@@ -26,29 +25,18 @@ def effect_errors(averaging: Averaging) -> Floats:
 
 def posterior_ranges(averaging: Averaging, level: float) -> dict[str, Floats]:
     """Return each of the model's `variances` as columns x (low, high), from its posterior."""
-    model, theta, ps = (
-        averaging.model,
-        averaging.solution.theta,
-        np.array([1 - level, 1 + level]) / 2,
-    )
-    found = {name: np.full((len(theta), 2), np.nan) for name in model.variances}
-    for name, place in model.variances.items():
-        if name in model.held:
-            continue
-        ends = averaging.sds[place].quantiles(ps)
-        if place not in model.sds:
-            found[name] = ends**2
-        elif model.parameter(place).alone:
-            found[name] = model.effect_range(theta, place, ends)
-        else:
-            drawn = model.effect_estimates(_draws(averaging))[..., place - model.sds.start]
-            found[name] = np.quantile(drawn, ps, axis=1).T
-    return {name: np.where(averaging.proper[:, None], ends, np.nan) for name, ends in found.items()}
-
-
-def _draws(averaging: Averaging) -> Floats:
-    """Return columns x draws of theta, in which the effects' entries vary independently."""
-    draws, rng = averaging.solution.theta[:, None].repeat(_DRAWS, axis=1), np.random.default_rng(0)
-    for place, sd in averaging.sds.items():
-        draws[..., place] = sd.quantiles((rng.permutation(_DRAWS) + 0.5) / _DRAWS)
-    return draws
+    model, ps = averaging.model, np.array([1 - level, 1 + level]) / 2
+    if model.on_sites:
+        nodes = averaging.always.for_rows(np.arange(averaging.proper.size))
+        draws = draws_of(nodes, averaging.solution)
+        drawn = np.concatenate([model.effect_estimates(draws), draws[..., -1:]], axis=2)
+        ends = dict(zip(model.variances.values(), np.quantile(drawn, ps, axis=1).T, strict=True))
+    else:
+        ends = {
+            j: np.column_stack([sd.quantile(p) ** 2 for p in ps]) for j, sd in averaging.sds.items()
+        }
+    blank = np.full((averaging.proper.size, 2), np.nan)
+    return {
+        name: blank if name in model.held else np.where(averaging.proper[:, None], ends[j], np.nan)
+        for name, j in model.variances.items()
+    }

@@ -10,7 +10,8 @@ from vebpm_py._data.design import Design
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import over_batches
 from vebpm_py._solve.collinearity import gram
-from vebpm_py._solve.nodes import Nodes, nodes_of, rule_sizes, with_levels
+from vebpm_py._solve.joint_nodes import joint_nodes
+from vebpm_py._solve.nodes import Nodes, joined, nodes_of, rule_sizes, with_levels
 from vebpm_py._solve.sd_posterior import SdPosterior, level_errors, sd_posterior
 from vebpm_py._solve.solution import Solution
 from vebpm_py._solve.solver import Solver
@@ -86,13 +87,14 @@ class Averaging:
         if "var" not in model.held:
             relative += np.where(errors[:, -2] > 0, errors[:, -2] / finest, np.inf) ** 2
         for place in model.sds:
-            noise, error = level_errors(model, self.solver, self.solution, place)
+            error = 2 * theta[:, place] * np.sqrt(self.solution.variances[:, place])
             if model.in_groups:
+                noise, error = level_errors(model, self.solver, self.solution, place)
                 finest = finest + 1 / (1 / noise + theta[:, place] ** -2)
             relative += (error / theta[:, place] ** 2) ** 2 if place in self._free else 0
         move = np.where(reach > 0, reach**2 / 2 / finest, 0) + (3 + len(model.names)) * relative
         move[(theta == -np.inf).any(axis=1)] = np.inf
-        return self.proper & (move > NEGLIGIBLE)
+        return self.proper & ~(move <= NEGLIGIBLE)
 
     @property
     def _free(self) -> list[int]:
@@ -108,14 +110,13 @@ class Averaging:
             return found
         observations, counts, _ = self.solver.data.totals
         means = (counts / np.maximum(observations, 1e-300)).astype(np.float32)
-        angles = {j for j in self.model.sds if self.model.parameter(j).sines}
-        return {j: sd if j in angles else sd.shared(means, self.proper) for j, sd in found.items()}
+        return {place: sd.shared(means, self.proper) for place, sd in found.items()}
 
     def _unshared(self, solver: Solver, solution: Solution, wanted: Booleans) -> Sds:
         """Walk each sd with the others at their best. If all are wide, integrate over those."""
         sds = {j: sd_posterior(self.model, solver, solution, wanted, j) for j in self._free}
         wide = wanted & ~np.any([sd.narrowness for sd in sds.values()], axis=0)
-        if len(sds) < 2 or self.model.on_sites or not wide.any():
+        if len(sds) < 2 or not wide.any():
             return sds
         sizes = {j: np.full(wide.size, _ROW_NODES) for j in sds}
         refit = partial(nodes_of, self.model, solution, wide, sds, sizes, self.tilts)
@@ -142,6 +143,9 @@ class Averaging:
     def _nodes(self, columns: Integers) -> Nodes:
         own = replace(self.solver, data=self.solver.data.columns(columns))
         solution, wanted = self.solution[columns], self.matters[columns]
+        if self.model.on_sites:
+            place = partial(joint_nodes, self.model, solution, wanted, self.tilts)
+            return joined(over_batches(own.data, lambda batch: with_levels(place(batch), batch)))
         if not wanted.any():
             sds = {}
         elif self.share or self.learnt or columns.size == self.proper.size:
@@ -149,16 +153,12 @@ class Averaging:
         else:
             sds = self._unshared(own, solution, wanted)
         sizes = rule_sizes(self.model, sds, _ROW_NODES)
-        for j in sizes.keys() & self.model.sds if self.fitted_rows and self.model.in_groups else ():
+        for j in sizes.keys() & self.model.sds if self.fitted_rows else ():
             # A row hardly feels the sd of levels that are far better known than it is.
             known = level_errors(self.model, own, solution, j)[0] < 0.05 * solution.theta[:, -1]
             sizes[j] = np.where(known, sizes[j].clip(0, _ROW_NODES // 2), sizes[j])
         refit = partial(nodes_of, self.model, solution, wanted, sds, sizes, self.tilts)
-        found = over_batches(own.data, lambda batch: with_levels(refit(batch), batch))
-        if len(found) == 1:
-            return found[0]
-        parts = zip(*(own.arrays for own in found), strict=True)
-        return Nodes(self.model, found[0].of_var, *map(np.concatenate, parts))
+        return joined(over_batches(own.data, lambda batch: with_levels(refit(batch), batch)))
 
     @cached_property
     def tilts(self) -> Floats:

@@ -1,5 +1,6 @@
 """The parameters' posterior as a weighted set of nodes, and what it says of sums of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -17,8 +18,6 @@ from vebpm_py._solve.sites import Sites
 from vebpm_py._solve.solution import Solution
 
 _PIECES = 3
-_SITE_NODES = 6  # Times the size of a rule in one sd, for the product of the rules in any number.
-_LEAST_WEIGHT = 1e-4
 _SKEWS, _LEAST_SKEW = np.linspace(0, 1.5, 31), 0.1
 _NO_SLOPES = _NO_LEVELS = np.empty((0, 0, 0))
 
@@ -45,7 +44,8 @@ class Nodes:
 
     def __getitem__(self, columns: Any) -> "Nodes":
         """Return some columns, without their levels."""
-        weight, theta, expansion, free = (own[columns] for own in self.arrays[:-1])
+        arrays = self.weight, self.theta, self.expansion, self.free
+        weight, theta, expansion, free = (own[columns] for own in arrays)
         return Nodes(self.model, self.of_var, weight, theta, expansion, free, _NO_LEVELS)
 
     def alone(self, column: int, node: int) -> "Nodes":
@@ -54,10 +54,6 @@ class Nodes:
         return Nodes(
             self.model, 1, np.ones((1, 1)), theta, expansion, self.free[None, column], _NO_LEVELS
         )
-
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        return self.weight, self.theta, self.expansion, self.free, self.levels
 
     def of_rows(self, rows: Integers, columns: Integers, new: Design | None) -> tuple[Floats, ...]:
         """Describe the prior mean of each of some entries.
@@ -152,11 +148,6 @@ def rule_sizes(model: Model, sds: dict[int, SdPosterior], size: int) -> dict[int
     if not model.sds:
         return {j: np.take([size, size // 2, size // 2], sd.narrowness) for j, sd in sds.items()}
     # The nodes multiply, so there are fewer of each.
-    if model.on_sites and sds:
-        sizes = np.take([size * 2 // 3, 3, 2], [sd.narrowness for sd in sds.values()])
-        while (many := sizes.prod(axis=0) > _SITE_NODES * size).any():
-            sizes[sizes.argmax(axis=0), np.arange(many.size)] -= many
-        return dict(zip(sds, sizes, strict=True))
     return {
         j: np.take([size if j in model.sds else 6, 3, 2], sd.narrowness) for j, sd in sds.items()
     }
@@ -172,11 +163,8 @@ def nodes_of(
     batch: Batch,
 ) -> Nodes:
     """Refit a batch at the product of rules in its sds. An unwanted column keeps its estimates."""
-    best, wanted = solution[batch.columns], wanted[batch.columns, None]
-    silent = (best.theta == -np.inf) & wanted
-    start, free = np.where(silent, 0, best.theta), (best.free | silent) & wanted
-    free[:, list(model.variances.values())] = False
-    theta, of_var = start[:, None].copy(), 1
+    best, wanted = solution[batch.columns], wanted[batch.columns]
+    theta, of_var = best.theta[:, None].copy(), 1
     weight: Floats = np.ones((len(theta), 1))
     apart: Floats = np.zeros(weight.shape)
     for place, every in sorted(sds.items(), reverse=True):
@@ -188,25 +176,56 @@ def nodes_of(
         weight = (weight[..., None] * shares[:, None]).reshape(len(theta), -1)
         if model.sds:
             apart = (apart[..., None] + sd.log_likelihood(nodes)[:, None]).reshape(weight.shape)
-    weight = np.where(wanted, weight, np.arange(weight.shape[1]) == 0)
-    used = wanted & (weight > 0)
-    theta[..., -1] = np.where(used, theta[..., -1], np.nan)
+    if len(sds) > 1:  # The far corners cost the most.
+        weight = np.where(weight > 1e-9, weight, 0)
+    nodes, logs = refitted(model, best, wanted, tilts, batch, theta, weight)
+    weight = _joint(nodes.weight, logs - apart) if model.sds else nodes.weight
+    return replace(nodes, of_var=of_var, weight=weight)
+
+
+def refitted(
+    model: Model,
+    best: Solution,
+    wanted: Booleans,
+    tilts: Floats,
+    batch: Batch,
+    theta: Floats,
+    weight: Floats,
+) -> tuple[Nodes, Floats]:
+    """Refit the coefficients at the variances of each node with a weight; give its likelihood too."""
+    silent = (best.theta == -np.inf) & wanted[:, None]
+    start, free = np.where(silent, 0, best.theta), (best.free | silent) & wanted[:, None]
+    free[:, list(model.variances.values())] = False
+    weight = np.where(wanted[:, None], weight, np.arange(weight.shape[1]) == 0)
+    used, theta = wanted[:, None] & (weight > 0), theta.copy()
+    theta[~used, -1] = np.nan
     expansion, logs = (
         np.zeros((*weight.shape, *blank_expansion(model).shape)),
-        np.zeros(weight.shape),
+        np.full(weight.shape, -np.inf),
     )
-    flat, given = expansion.reshape(-1, *expansion.shape[2:]), (start, free, best.scales)
+    flat = expansion.reshape(-1, *expansion.shape[2:])
     if model.sds and silent.any():
         # Half an event would draw the weight to ever larger sds, so a silent level has no say.
         without = best.theta, free & ~silent, best.scales
         batch.run(model, refit_columns, without, np.zeros(start.shape), theta.copy(), flat, logs)
     if used.any():
-        own = logs.copy() if silent.any() else logs
+        own, given = logs.copy() if silent.any() else logs, (start, free, best.scales)
         batch.run(model, refit_columns, given, floats(silent @ tilts), theta, flat, own)
     theta = np.where(used[..., None], theta, start[:, None])
-    if model.sds:
-        weight = _joint(weight, np.where(used, logs - apart, -np.inf))
-    return Nodes(model, of_var, weight, theta, expansion, free, _NO_LEVELS)
+    return Nodes(model, 1, weight, theta, expansion, free, _NO_LEVELS), logs
+
+
+def joined(parts: Sequence[Nodes]) -> Nodes:
+    """Put the nodes of several batches side by side. Those with fewer repeat one, at no weight."""
+    if len(parts) == 1:
+        return parts[0]
+    most, padded = max(part.weight.shape[1] for part in parts), []
+    for part in parts:
+        own = np.minimum(np.arange(most), part.weight.shape[1] - 1)
+        weight = part.weight[:, own] * (own == np.arange(most))
+        levels = part.levels[:, own] if part.levels.size else part.levels
+        padded.append((weight, part.theta[:, own], part.expansion[:, own], part.free, levels))
+    return Nodes(parts[0].model, parts[0].of_var, *map(np.concatenate, zip(*padded, strict=True)))
 
 
 def _joint(weight: Floats, log_ratio: Floats) -> Floats:
@@ -235,12 +254,12 @@ def with_levels(nodes: Nodes, batch: Batch) -> Nodes:
 
 def _with_sites(nodes: Nodes, sites: Sites) -> Nodes:
     """Add the sites of one column at each node that has some weight."""
-    weight = np.where(nodes.weight > _LEAST_WEIGHT, nodes.weight, 0)
+    weight = nodes.weight
     found = np.zeros((*weight.shape, 3, sites.weight.size))
     for node in np.flatnonzero(weight):
         # One node alone is a plug-in posterior, which should be sharp.
         sites.settle(
-            nodes.model, nodes.theta[0, node], 1e-6 * sites.weight.size * (weight.max() < 1)
+            nodes.model, nodes.theta[0, node], 1e-4 * sites.weight.size * (weight.max() < 1)
         )
         found[0, node] = *sites.sites, sites.weight
-    return replace(nodes, weight=weight / weight.sum(), levels=found)
+    return replace(nodes, levels=found)

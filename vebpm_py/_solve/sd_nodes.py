@@ -21,6 +21,7 @@ from vebpm_py._solve.coordinate_ascent import BOUNDARY, Objective, ascend
 from vebpm_py._solve.newton import Rules, copy, eliminate, move_var, variance_of
 from vebpm_py._solve.peaks import Setup
 
+SD_PRIOR_MEAN = 2.0
 REACH = 24
 """The most steps of the walk on either side."""
 
@@ -59,23 +60,19 @@ def _refit(
 @kernel
 def walk_columns(
     setup: Setup,
-    axis: tuple[int, float, float, Vector, Vector],
+    axis: tuple[int, float, Vector, Vector],
     solution: tuple[Matrix, OutFlags, OutMatrix],
     grids: OutMatrix,
     logs: OutMatrix,
 ) -> None:
     """Fill the log-likelihood of an sd, in even steps of u = asinh(sd / unit).
 
-    The axis is its place in theta, the limit of its square, the rate of its prior (0 for an
-    angle), and each column's unit and, for an effect, the standard error of its square. The walk
-    goes out from the estimate as far as the posterior reaches. A column's grid is its step and the
-    number of its middle point. One whose var is NaN is passed over.
+    The axis is its place in theta, the limit of its square, and each column's unit and, for an
+    effect, the standard error of its variance. The walk goes out from the estimate as far as the
+    posterior reaches. A column's grid is its step and the number of its middle point. One whose
+    var is NaN is passed over.
     """
-    (columns, rest), (thetas, frees, scales), (j, var_limit, rate, units, errors) = (
-        setup,
-        solution,
-        axis,
-    )
+    (columns, rest), (thetas, frees, scales), (j, var_limit, units, errors) = setup, solution, axis
     is_var = j == thetas.shape[1] - 1
     expansion, work, at_best = np.empty((3, *rest[-2].shape))
     theta = np.empty(thetas.shape[1])
@@ -99,9 +96,6 @@ def walk_columns(
         finished = False
         while not finished:
             logs[k].fill(math.nan)
-            if not rate:  # The last step is to the end of the range.
-                end = math.asinh(math.sqrt(var_limit) / unit) * (1 - 1e-12)
-                step = end / max(math.ceil(end / step), 6)
             grids[k, 0], grids[k, 1], peak, finished = step, np.rint(middle / step), -math.inf, True
             for side in (1, -1):
                 copy(best, theta)
@@ -118,7 +112,7 @@ def walk_columns(
                     value = _refit(objective, theta, frees[k], scales[k], expansion, work)
                     if not value > -math.inf:
                         break
-                    logs[k, at], height = value, value + u - sd * rate
+                    logs[k, at], height = value, value + u - sd / SD_PRIOR_MEAN
                     peak, rivals = (
                         max(peak, height),
                         is_var and scales[k, 2] <= sd * sd <= scales[k, 3],

@@ -1,4 +1,4 @@
-"""Each column's posterior of an sd or angle, under the default prior or one that the columns share."""
+"""Each column's posterior of an sd, under the default prior or one that the columns share."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,11 +11,9 @@ from vebpm_py._data.gauss_rule import gauss_rules
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, over_batches
 from vebpm_py._solve.coordinate_ascent import MAX_SD
-from vebpm_py._solve.sd_nodes import REACH, walk_columns
+from vebpm_py._solve.sd_nodes import REACH, SD_PRIOR_MEAN, walk_columns
 from vebpm_py._solve.solution import Solution
 from vebpm_py._solve.solver import Solver
-
-SD_PRIOR_MEAN = 2.0
 
 _CELLS = 64
 _BIN_EDGES = np.concatenate([[0], np.geomspace(0.01, 20, 45), [2e3]])
@@ -73,10 +71,10 @@ class SdPosterior:
         mass = self.mass * np.exp(tilts - tilts.max(axis=1, keepdims=True))
         return SdPosterior(self.edges, mass / mass.sum(axis=1, keepdims=True), self.logs + tilts)
 
-    def quantiles(self, ps: Floats) -> Floats:
-        """Return columns x quantiles of sd."""
+    def quantile(self, p: float) -> Floats:
+        """Return each column's quantile of sd."""
         below = _cumulative(self.mass)
-        return _interpolate(np.broadcast_to(ps, (len(below), ps.size)), below, self.edges)
+        return _interpolate(np.full((len(below), 1), p), below, self.edges)[:, 0]
 
     def shared(self, mean_counts: Floats, informs: Booleans) -> "SdPosterior":
         """Return the posteriors under a prior that some columns inform together.
@@ -139,15 +137,10 @@ def level_errors(
     model: Model, solver: Solver, solution: Solution, place: int
 ) -> tuple[Floats, Floats]:
     """Return roughly the sampling variance of a level, and the error of the levels' variance."""
-    sd, error = solution.theta[:, place], np.sqrt(solution.variances[:, place])
-    if model.parameter(place).sines:  # An angle has no noise, so give a unit for its walk.
-        error = np.fmin(error, 1)
-        return np.fmax(sd, error).clip(1e-3, 1) ** 2, error * (2 * sd + error)
-    effect = model.design.effects[sum(span.stop <= place for span in model.effect_places)]
-    levels, (rows, counts, _) = len(effect.levels), solver.data.totals.clip(1e-9)
+    assert model.design.groups is not None
+    levels, (rows, counts, _) = len(model.design.groups.levels), solver.data.totals.clip(1e-9)
     noise = (np.nan_to_num(solution.theta[:, -1]) / rows + 1 / np.maximum(counts, 1)) * levels
-    if not effect.is_plain:  # Neighbours pool what they know.
-        noise /= levels**0.5
+    sd, error = solution.theta[:, place], np.sqrt(solution.variances[:, place])
     # The curvature in sd can vanish at 0, where the number of levels still bounds the error.
     return noise, np.fmin(error * (2 * sd + error), 4 * (sd * sd + noise) * np.sqrt(2 / levels))
 
@@ -159,9 +152,7 @@ def _cells(
     theta, free, count = best.theta.copy(), best.free.copy(), len(best.theta)
     theta[~wanted[batch.columns], -1], free[:, place] = np.nan, False
     grids, logs = np.ones((count, 2)), np.full((count, 2 * REACH + 1), np.nan)
-    sines = model.parameter(place).sines if place in model.sds else 0
-    limit = np.pi**2 if sines else MAX_SD**2 if place in model.sds else model.var_limit
-    axis = place, limit, 0.0 if sines else 1 / SD_PRIOR_MEAN, np.sqrt(resolution), errors
+    axis = place, MAX_SD**2 if place in model.sds else model.var_limit, np.sqrt(resolution), errors
     batch.run(model, walk_columns, axis, (theta, free, best.scales), grids, logs)
     logs[np.isfinite(logs).sum(axis=1) < 4, REACH : REACH + 4] = 0
     # Cubics through the four nearest steps carry the walk to finer cells.
@@ -174,14 +165,6 @@ def _cells(
     fine = a + t * (b - a + (t - 1) / 2 * (c - 2 * b + a + (t - 2) / 3 * (d - 3 * c + 3 * b - a)))
     steps = grids[:, 1:] + places[:, ::2] - REACH
     edges = np.sqrt(resolution)[:, None] * np.sinh(grids[:, :1] * steps)
-    if sines:
-        density = abs(np.sin((edges[:, 1:] + edges[:, :-1]) / 2)) ** sines
-        mass = fine + np.log(np.diff(edges) * density)
-    else:
-        mass = (
-            fine
-            + np.log(-np.expm1(-np.diff(edges) / SD_PRIOR_MEAN))
-            - edges[:, :-1] / SD_PRIOR_MEAN
-        )
+    mass = fine + np.log(-np.expm1(-np.diff(edges) / SD_PRIOR_MEAN)) - edges[:, :-1] / SD_PRIOR_MEAN
     mass = np.exp(mass - mass.max(axis=1, keepdims=True))
     return edges, mass / mass.sum(axis=1, keepdims=True), fine

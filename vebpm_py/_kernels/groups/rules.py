@@ -44,13 +44,14 @@ def find_modes(
     var: float,
     terms: OutMatrix,
 ) -> OutMatrix:
-    """Return each group's mode of b, and the curvature and pace of its likelihood there.
+    """Return each group's mode of b, the curvature and pace of its likelihood there, and a bound on
+    that curvature anywhere.
 
     Each step solves exactly for the Poisson count that has f's first three derivatives.
     """
     edges, x, eta, weight, _, _ = block
     found, slopes, shifted = (
-        np.empty((3, edges.size - 1)),
+        np.empty((4, edges.size - 1)),
         np.empty(edges.size - 1),
         np.empty(x.size),
     )
@@ -63,13 +64,15 @@ def find_modes(
                 shifted[at(i)] = min(eta[at(i)] + modes[group], HIGHEST_ETA)
         call(model[1], (model[0], x, shifted, var, tables, _USES, terms))
         for group in range(modes.size):
-            first = second = third = 0.0
+            first = second = third = rows = 0.0
             for i in range(edges[group], edges[group + 1]):
                 own, slope, bend = weight[at(i)], terms[1, at(i)], terms[3, at(i)]
                 first += own * slope
+                rows += own
                 second += own * bend
                 third += own * 2 * (terms[4, at(i)] - slope * bend)
             slopes[group], curvatures[group], paces[group] = first, -second, -third
+            found[3, group] = rows / var
         settled = True
         for g in range(0, modes.size, WIDTH):
             mode, slope = load(modes, g), load(slopes, g)
@@ -113,15 +116,19 @@ def place_nodes(
             nodes[k] = u = middle + spread_u * _HERMITE[0, size, k]
             logs[k] = _HERMITE[1, size, k] + scale - 0.5 * u * u
         return size
-    step = 2 * math.pi / math.hypot(_GAUSSIAN_BAND / width, _CLIFF_BAND) / _EVEN
+    band, even = math.hypot(_GAUSSIAN_BAND / width, _CLIFF_BAND), _EVEN
+    smooth = _GAUSSIAN_BAND * math.sqrt(abs(found[3, group]) + 1 / (sd * sd))
+    if smooth < band:  # A large var leaves no cliff.
+        band, even = smooth, max(_EVEN, 10 * width)
+    step = 2 * math.pi / band / even
     # To the left the curvature falls no faster than a Poisson count's, and to the right it rises.
     ramp = (_DEPTH + math.sqrt(2 * _DEPTH * curvature)) / curvature
     reach, most = math.sqrt(2 * _DEPTH), nodes.size / 2 - 1
-    left = int(min(most, math.asinh(min(reach * sd, ramp) / _EVEN) / step)) + 1
-    size = left + int(min(most, math.asinh(reach * width / _EVEN) / step)) + 1
-    scale = step * _EVEN / sd / math.sqrt(2 * math.pi)
+    left = int(min(most, math.asinh(min(reach * sd, ramp) / even) / step)) + 1
+    size = left + int(min(most, math.asinh(reach * width / even) / step)) + 1
+    scale = step * even / sd / math.sqrt(2 * math.pi)
     for k in range(size):
         growth = math.exp((k - left) * step)
-        nodes[k] = u = middle + 0.5 * (growth - 1 / growth) * _EVEN / sd
+        nodes[k] = u = middle + 0.5 * (growth - 1 / growth) * even / sd
         logs[k] = math.log(0.5 * (growth + 1 / growth) * scale) - 0.5 * u * u
     return size
