@@ -77,7 +77,7 @@ def fit_variational(
     tol : float, optional
         Stop when Newton's step, relative to the prior's scale, is below this. That step is taken,
         so about tol^2 of error remains. The default is 1e-7, and rises towards 1e-5 as a step
-        costs more.
+        costs more. With effects it is from 3e-5.
     max_iter : int
         The most Newton steps.
     threads : int, optional

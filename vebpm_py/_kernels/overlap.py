@@ -79,5 +79,5 @@ def affinity(
         mode, blended_log_lam, blended_var = blend(level, prior_var, m, spread_q, spread(0.5))
         depth = drop(level, prior_var, mode)[0] + 0.5 * (mode - m) * (mode - m) / spread_q
         widths = log((blended_var / prior_var) * (blended_var / spread_q))
-        mass = integrate(blended_log_lam, blended_var)[0] - 0.5 * load(log_mass, i)
+        mass = integrate(blended_log_lam, blended_var, False)[0] - 0.5 * load(log_mass, i)
         store(out, i, exp(mass + 0.25 * widths - 0.5 * depth))

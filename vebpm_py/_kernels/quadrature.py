@@ -34,17 +34,22 @@ _WIDE_VAR, _WIDENING = 25.0, 0.14
 
 
 @helper
-def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+def integrate(
+    log_lam: Lanes, var: Lanes, rough: bool
+) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
     """Return the log mass and some moments of exp(-drop(d)) / sqrt(2 pi var).
 
     With y = lam expm1(d), the moments are E[y - lam d], Var d, and the joint cumulants of y with
     d taken once, twice and three times. Mixed cumulants keep their digits at every w, where those
-    of d alone cancel at small w and those of y alone at large w.
+    of d alone cancel at small w and those of y alone at large w. A `rough` result has
+    about nine digits, unless w is large.
     """
     var = at_least(var, POINT_MASS)
     # Any higher, and the spacing would overflow to 0 and the march never end.
     lam, half_precision = exp(at_most(log_lam, 600.0)), 0.5 / var
-    spacing = 2 * math.pi / sqrt(_GAUSSIAN_BAND**2 * (lam + 1.0 / var) + _CLIFF_BAND**2)
+    rough = rough and not any_of((lam * var > 100.0) | (var > _WIDE_VAR))
+    cliff_band, negligible = (15.0, 1e-10) if rough else (_CLIFF_BAND, NEGLIGIBLE)
+    spacing = 2 * math.pi / sqrt(_GAUSSIAN_BAND**2 * (lam + 1.0 / var) + cliff_band**2)
     faint = log_lam < -600.0
     any_faint = any_of(faint & (log_lam > -math.inf))
     wide = (var > _WIDE_VAR) & (log_lam < 1.4)
@@ -89,7 +94,7 @@ def integrate(log_lam: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, L
             s_yd2 += by_square * y
             s_yd3 += by_square * d * y
             # The rate's integrand can peak far to the right of the density.
-            matters = (density > NEGLIGIBLE) | (weighted > NEGLIGIBLE * s_drop)
+            matters = (density > negligible) | (weighted > negligible * s_drop)
             if not (any_of(matters) or (any_wide and any_of(side * d < 0.0))):
                 break
     scale = 1.0 / mass
@@ -110,9 +115,9 @@ Series = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
 
 
 @helper
-def shape_series(log_lam: Lanes, var: Lanes) -> Series:
+def shape_series(log_lam: Lanes, var: Lanes, rough: bool) -> Series:
     """Return what the posterior's shape adds to its peak, to make the series of log p(x)."""
-    log_mass, e_drop, _, k1, k2, k3 = integrate(log_lam, var)
+    log_mass, e_drop, _, k1, k2, k3 = integrate(log_lam, var, rough)
     precision = 1.0 / at_least(var, POINT_MASS)
     first, square = -e_drop / (1.0 + var * exp(log_lam)), precision * precision
     return log_mass, first, -k1 * precision, -k2 * square, -k3 * square * precision
@@ -145,7 +150,7 @@ def shape_moments(
     """Fill the log mass, E d, log E exp(d), Var d over Laplace's variance, and E drop(d)."""
     for i in range(0, log_mass.size, WIDTH):
         level, prior_var = load(log_lam, i), load(var, i)
-        mass, e_drop, var_d, _, _, _ = integrate(level, prior_var)
+        mass, e_drop, var_d, _, _, _ = integrate(level, prior_var, False)
         lam, precision = exp(level), 1.0 / at_least(prior_var, POINT_MASS)
         e_y = e_drop / (1.0 + prior_var * lam)
         e_d, e_lam = -prior_var * e_y, lam + e_y

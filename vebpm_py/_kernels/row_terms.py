@@ -110,7 +110,7 @@ def exact_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
     for i in range(pieces * _NODES):
         nodes[0, i] = low + i // _NODES + 0.5 + _PLACES[i % _NODES]
     for i in range(0, pieces * _NODES, WIDTH):
-        series = shape_series(load(nodes[0, : pieces * _NODES], i), prior_var)
+        series = shape_series(load(nodes[0, : pieces * _NODES], i), prior_var, False)
         _store_terms(nodes, i, (*series, prior_var))
     table = np.empty(pieces * _PIECE)
     _interpolate(nodes, pieces, table)
@@ -119,7 +119,7 @@ def exact_terms(x: Vector, eta: Vector, var: float, out: OutMatrix) -> None:
         position = log_lam - low
         inside = (position >= 0.0) & (position < pieces)
         if any_of(~inside):
-            log_mass, slope, second, third, fourth = shape_series(log_lam, prior_var)
+            log_mass, slope, second, third, fourth = shape_series(log_lam, prior_var, False)
         else:
             piece = floor(position)
             log_mass, slope, second, third, fourth, _ = polynomials(
@@ -176,11 +176,11 @@ def terms_by_count(
 
 @kernel
 def exact_terms_apart(x: Vector, eta: Vector, var: Vector, out: OutMatrix) -> None:
-    """Do what `exact_terms` does, for rows that each have their own variance."""
+    """Do what `exact_terms` does to nine digits, for rows that each have their own variance."""
     for i in range(0, eta.size, WIDTH):
         own_var = at_least(load(var, i), 1e-20)
         log_lam, gap, height = peak(load(x, i), load(eta, i), own_var)
-        log_mass, slope, second, third, fourth = shape_series(log_lam, own_var)
+        log_mass, slope, second, third, fourth = shape_series(log_lam, own_var, True)
         _store_terms(out, i, heat_terms(height + log_mass, gap + slope, second, third, fourth))
 
 

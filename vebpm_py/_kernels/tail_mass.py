@@ -85,7 +85,7 @@ def posterior_quantile(log_lam: Vector, var: Vector, probability: Vector, d: Out
         p = load(probability, i)
         side = where(p > 0.5, 1.0, -1.0)
         target = log_from_zero(where(p > 0.5, 1.0 - p, p))
-        log_norm = _log_norm(integrate(level, prior_var)[0], prior_var)
+        log_norm = _log_norm(integrate(level, prior_var, False)[0], prior_var)
         scale = 1.0 / sqrt(exp(level) + 1.0 / prior_var)
         # A log tail is concave, so Newton's method converges from beyond the root.
         point = reach(level, prior_var, -target, side)
@@ -105,7 +105,7 @@ def posterior_quantile(log_lam: Vector, var: Vector, probability: Vector, d: Out
 def _log_marginal(x: Lanes, eta: Lanes, var: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return log p(x), with its slope and curvature in eta."""
     log_lam, gap, height = peak(x, eta, var)
-    log_mass, first, second, _, _ = shape_series(log_lam, var)
+    log_mass, first, second, _, _ = shape_series(log_lam, var, False)
     return height + log_mass, gap + first, second
 
 

@@ -31,6 +31,7 @@ _TASK = 1 << 15
 """So many rows are swept by one thread, and several shorter columns share a batch."""
 _MOST_COLUMNS, _LEAST_SAMPLE = 256, 1024
 _ROUNDING, _GROUP_ROUNDING = 1e-10, 3e-8
+_LEAST_SITE_GAIN = 1e-6
 _NO_LEVELS = np.empty((0, 0))
 
 
@@ -102,6 +103,7 @@ class Batch:
             _compiled(model),
             (model.sds.start, model.sds.start if model.apart else model.sds.stop),
             _GROUP_ROUNDING if model.sds else _ROUNDING,
+            _LEAST_SITE_GAIN * model.on_sites,
             id(expand) * bool(in_python),
             theta,
             expansion,

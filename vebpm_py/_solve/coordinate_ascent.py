@@ -47,6 +47,8 @@ class Objective(NamedTuple):
     """Where the effects' standard deviations are in theta."""
     rounding: float
     """Objectives this close, relatively, may differ by rounding or quadrature alone."""
+    least_gain: float
+    """A long step that promises fewer nats is along a ridge, and is not taken."""
     python: int
     """If not 0, a function that sweeps on threads or a cluster, from `theta` to `expansion`."""
     theta: OutVector
@@ -102,6 +104,12 @@ def ascend(
             size, length, flat = newton_step(work, theta, free, rules, step)
             if n_iter == rules.max_iter or not size + abs(value) < math.inf:
                 return MAX_ITER, n_iter
+            if (
+                objective.least_gain
+                and size > _STUCK
+                and abs(work[-1, -1] - value) < objective.least_gain
+            ):
+                return _status(theta, free, rules, flat), n_iter
             fraction = radius / length if length > radius else 1.0
             size = 0.0 if 0.5 * last_size < size < _STALL else size
         elif size * fraction < min(4 * rules.tol, 0.1 * _STUCK):

@@ -12,7 +12,7 @@ from vebpm_py._solve.batches import Batch, hessian
 from vebpm_py._solve.coordinate_ascent import BOUNDARY, CONVERGED, NO_COUNTS
 from vebpm_py._solve.solution import SAMPLE_TOL, SAMPLING_NATS, Solution, if_sound, search, started
 
-_HIGH_SD, _HIGH_ANGLE = 2.0, 0.4
+_HIGH_SD = 2.0
 _SURE_SD = 2.5  # In standard errors.
 # So near an end of its range, in standard errors, a parameter gains nothing by being inside.
 _NO_SD, _NO_SITE_SD = 1e-3, 1e-2
@@ -38,9 +38,15 @@ def from_runs(model: Model, batch: Batch, first: Solution) -> Solution:
     return if_sound(replace(outer, status=np.maximum(inner.status, outer.status)), first)
 
 
-def from_rows(model: Model, first: Solution, apart: Solution) -> Solution:
-    """Return a start that shares out the var of a fit of independent rows among the variances."""
-    theta = if_sound(apart, first).theta
+def from_rows(model: Model, batch: Batch, first: Solution) -> Solution:
+    """Return a start that shares out the var of a rough fit of independent rows."""
+    plain = replace(model, apart=True)
+    start = replace(
+        first, theta=first.theta.copy(), free=first.free.copy(), scales=first.scales * [1, 1, 0, 0]
+    )
+    start.theta[:, -1], start.free[:, -1], start.free[:, model.sds] = 0.5, True, False
+    sample = next(iter(batch.samples(plain)[-1:]), batch)
+    theta = if_sound(search(plain, sample, start, 4 * SAMPLE_TOL, 0), start).theta
     share = (theta[:, -1:] + first.scales[:, :1]) / (len(model.effect_places) + 1)
     is_sd = [not own.sines for own in model.parameters]
     theta[:, model.sds] = np.where(
@@ -70,7 +76,10 @@ def settle(model: Model, batch: Batch, found: Solution, tol: float) -> None:
                     & (abs(np.sin(found.theta[:, angles])) < 0.1).any(axis=1)
                 )
                 theta = found.theta.copy()
-                theta[:, j], theta[:, angles] = sd, _HIGH_ANGLE if sd else theta[:, angles]
+                theta[:, j], theta[:, angles] = (
+                    sd,
+                    [model.parameter(k).starts[1] for k in angles] if sd else theta[:, angles],
+                )
                 if model.on_sites:
                     whole = np.nan_to_num(found.theta[:, -1] + found.theta[:, j] ** 2)
                     theta[:, j] = np.sqrt(whole + found.scales[:, 0]) * sd / 4

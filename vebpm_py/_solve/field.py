@@ -37,6 +37,7 @@ class UnitPrior:
 
     def __init__(self, effect: Effect) -> None:
         self.links = effect.links
+        self.halves = np.where(self.links[0] == self.links[1], 0.5, 1)
         self.factor = Factor(effect.size, *self.links, effect.sums)
         self.values, self.log_det = np.empty(0), np.nan
 
@@ -65,6 +66,7 @@ class Field:
         self.factor = Factor(self.spans[-1].stop, *np.hstack(pairs), sums)
         places = [self.factor.places[span] for span in _spans([own.shape[1] for own in pairs])]
         self.prior_places, self._view_places = places[: len(effects)], places[len(effects) :]
+        self._prior_places = np.concatenate(self.prior_places)
 
     def _entries(self, view: View) -> Integers:
         widths = [self.effects[seen.effect].width for seen in view]
@@ -84,9 +86,7 @@ class Field:
         own = [theta[span] for span in self.parameters]
         self.precisions = [effect.precision(t) for effect, t in zip(self.effects, own, strict=True)]
         self._prior = np.bincount(
-            np.concatenate(self.prior_places),
-            np.concatenate(self.precisions),
-            self.factor.rows.size,
+            self._prior_places, np.concatenate(self.precisions), self.factor.rows.size
         )
         self.links: list[Links] = []
         for view, entries, places in zip(self.views, self.entries, self._view_places, strict=True):

@@ -192,7 +192,7 @@ def draws_of(nodes: Nodes, solution: Solution) -> Floats:
             .argsort(axis=0)
         )
         normal, skew = even[ranks], (weight @ apart**3).clip(-1, 1)
-        draws[column][:, scales.places] = scales.theta(
+        draws[column][:, scales.places] = 1e-12 + scales.theta(
             mean + sd * (normal + skew / 6 * (normal**2 - 1))
         )
     return draws

@@ -22,7 +22,8 @@ from vebpm_py._solve.coordinate_ascent import BOUNDARY, MAX_ITER, NO_COUNTS, Obj
 from vebpm_py._solve.newton import Rules, copy, eliminate, move_var, variance_of
 
 Setup = tuple[
-    Columns, tuple[int, Compiled, tuple[int, int], float, int, OutVector, OutMatrix, OutVector]
+    Columns,
+    tuple[int, Compiled, tuple[int, int], float, float, int, OutVector, OutMatrix, OutVector],
 ]
 """Some columns, and the rest of their `Objective`."""
 

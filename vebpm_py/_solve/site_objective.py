@@ -6,7 +6,8 @@ gradients as in BFGS. Standard errors come from differences of the gradient.
 """
 
 from collections import deque
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _EDGE = 1e-5  # So far inside 0, an sd's gradient still shows its curvature.
 _NO_EFFECT = 3e-5  # Below this sd, an effect's angles stay where they are.
 _TINY = 1e-30j
 _LOCAL, _PAIRS = 0.5, 4
+_DIGITS = 10  # A difference's step, over the bound on its error, which is a loose one.
 
 
 class SiteObjective:
@@ -35,11 +37,16 @@ class SiteObjective:
     @np.errstate(all="ignore")
     def expansion(self, theta: Floats) -> Floats:
         """Return an expansion, with the sites settled as closely as the last step needs."""
-        error, step = 1e-3 * len(self.sites.rows), None
+        error, step = 1e-2 * len(self.sites.rows), None
         if self._last is not None:
             step = np.nan_to_num(theta - self._last[0], posinf=0, neginf=0)
-            error = min(2e-4 * step @ self._last[2] @ step, error)
-        value, gradient, information, third, convex = self._at(theta, error)
+            error = min(5e-3 * step @ self._last[2] @ step, error)
+        point = self._at(theta, error)
+        value, gradient, (information, third) = (
+            point.settled.value,
+            point.gradient,
+            self._information(point),
+        )
         if np.isfinite(value):
             if self._last is not None and step is not None:
                 if abs(step).max() > _LOCAL:
@@ -48,19 +55,32 @@ class SiteObjective:
                     self._pairs.append((step, self._last[1] - gradient))
             for step, change in self._pairs:
                 expected = information @ step
-                if 0.2 < (change @ step) / (expected @ step) < 5:
-                    information += np.outer(change, change / (change @ step))
-                    information -= np.outer(expected, expected / (expected @ step))
+                curvature = expected @ step
+                if curvature > 0 and (ratio := change @ step / curvature) < 100:
+                    # Powell's damping keeps the information positive.
+                    own = (
+                        change + max(1 - 0.8 / (1 - ratio), 0) * (expected - change)
+                        if ratio < 0.2
+                        else change
+                    )
+                    information += np.outer(own, own / (own @ step)) - np.outer(
+                        expected, expected / curvature
+                    )
             self._last = theta.copy(), gradient, information.copy()
-        for j in np.flatnonzero(convex > information.diagonal()):
-            information[j, j] -= convex[j]
+        for j in np.flatnonzero(point.bend > information.diagonal()):
+            information[j, j] -= point.bend[j]
         return _packed(value, gradient, information, third)
 
     @np.errstate(all="ignore")
     def observed(self, theta: Floats) -> Floats:
         """Return an expansion whose Hessian is right for the variances that are inside their range."""
         model, least = self.model, self.sites.least_error
-        value, gradient, information, third, _ = self._at(theta, least)
+        point = self._at(theta, least)
+        value, gradient, (information, third) = (
+            point.settled.value,
+            point.gradient,
+            self._information(point),
+        )
         idle = self._idle(theta)
         moved = [
             j
@@ -79,7 +99,7 @@ class SiteObjective:
                 step *= -1 if moved[-1] == theta.size - 1 and step[-1] < 0 else 1
                 there = theta.copy()
                 there[moved] += step
-                changes.append(gradient - self._at(there, least)[1])
+                changes.append(gradient - self._at(there, (size / _DIGITS) ** 2).gradient)
             rows = np.linalg.solve(steps, changes)
             rows[:, moved] = (rows[:, moved] + rows[:, moved].T) / 2
             information[moved], information[:, moved] = rows, rows.T
@@ -92,111 +112,153 @@ class SiteObjective:
             idle[span] &= abs(theta[span][~self._angles[span]]).max() < _NO_EFFECT
         return idle
 
-    def _at(self, given: Floats, error: float) -> tuple[float, Floats, Floats, Floats, Floats]:
-        """Return the value, gradient, information and third derivatives, and any upward curvature."""
+    def _at(self, given: Floats, error: float) -> "_Point":
+        """Settle the sites, and find the gradient. At an end of its range, a parameter is moved in."""
         model, sites, theta = self.model, self.sites, given.copy()
-        near = np.where(self._angles, np.sin(theta), theta)[model.sds]
-        theta[model.sds] += np.where(
-            abs(near) < _EDGE, _EDGE - near * np.where(self._angles, np.cos(theta), 1)[model.sds], 0
-        )
-        settled = sites.settle(model, theta, error)
-        size, field, weight = theta.size, sites.field, sites.weight
+        angles, own = self._angles[model.sds], given[model.sds]
+        inside = np.where(angles, np.tan(own), own)
+        theta[model.sds] += np.where(abs(inside) < _EDGE, _EDGE - inside, 0)
+        settled, gradient = sites.settle(model, theta, error), np.zeros(theta.size)
         if np.isnan(settled.value):
-            return np.nan, np.zeros(size), np.eye(size), np.zeros(size), np.zeros(size)
-        precision, shift = weight * sites.sites[TAU], settled.found[SHIFT]
-        u, pull, by_var = _one_step_on(field, weight, precision, settled)
-
-        gradient, third = np.zeros((2, size))
-        gradient[model.sds], working = _by_effects(
-            field, theta[model.sds], u, weight * pull, precision
+            return _Point(theta, settled, gradient, gradient, gradient, gradient, [])
+        u, pull, gradient[-1] = _one_step_on(sites, settled)
+        weighted, (levels, numbers) = sites.weight * pull, model.regressors
+        slopes = list(_slopes(sites.field, theta[model.sds]))
+        gradient[model.sds] = _by_effects(sites, slopes, u, weighted)
+        gradient[model.numbers], gradient[-2] = (
+            np.einsum("ji,i->j", numbers, weighted),
+            weighted.sum(),
         )
-        levels, numbers = model.regressors
-        plain = np.vstack([numbers, np.ones(weight.size)])
-        gradient[model.numbers.start :] = *np.einsum("ji,i->j", plain, weight * pull), by_var
-        third[-2] = -2 * np.einsum("i,i", precision, shift)
-        for own in levels:
-            gradient[: model.sds.start] += np.bincount(own, weight * pull, model.sds.start)
-            third[: model.sds.start] -= 2 * np.bincount(own, precision * shift, model.sds.start)
+        for codes in levels:
+            gradient[: model.sds.start] += np.bincount(codes, weighted, model.sds.start)
+        gradient[self._idle(given)] = 0
+        bend = np.zeros(theta.size)
+        bend[model.sds] = gradient[model.sds] / np.where(
+            angles, np.tan(theta[model.sds]), theta[model.sds]
+        )
+        gradient[model.sds] += bend[model.sds] * (own - theta[model.sds])
+        return _Point(theta, settled, gradient, bend, u, pull, slopes)
 
+    def _information(self, point: "_Point") -> tuple[Floats, Floats]:
+        """Return the average information at the last point, and the third derivatives."""
+        model, sites, size = self.model, self.sites, point.theta.size
+        if np.isnan(point.settled.value):
+            return np.eye(size), np.zeros(size)
+        precision, shift = sites.weight * sites.sites[TAU], point.settled.found[SHIFT]
+        working = _working(sites.field, point.slopes, point.u, sites.weight * point.pull)
         # The working vectors of the variances count half. var also moves each site, as the mean does.
-        vectors = np.vstack([working, plain, shift, pull])
-        apart, whole, _ = weighted_products(field, precision, levels, vectors, size + 1)
+        levels, numbers = model.regressors
+        vectors = np.vstack([*working, numbers, np.ones(shift.size), shift, point.pull])
+        apart, whole, _ = weighted_products(sites.field, precision, levels, vectors, size + 1)
         halves, information = [*model.sds, size], whole[:-1, :-1].copy()
         information[model.sds] = information[:, model.sds] = 0
         variances = list(model.variances.values())
         information[np.ix_(variances, variances)] += whole[np.ix_(halves, halves)] / 2
-        third *= np.nan_to_num(whole.diagonal() / apart.diagonal())[:-1] ** 3
-
         # Near the end of its range a parameter has no average information, but its slope turns.
-        bend, idle = np.zeros(size), self._idle(given)
-        gradient[idle] = 0
-        bend[model.sds] = (gradient / np.where(self._angles, np.tan(theta), theta))[model.sds]
-        ridge = np.where(self._angles, idle + 1e-6 + abs(gradient) / 2, 0)
-        information += np.diag(np.maximum(-bend, 0) + ridge)
-        gradient[model.sds] += bend[model.sds] * (given - theta)[model.sds]
-        return settled.value, gradient, information, third, bend
+        ridge = np.where(self._angles, self._idle(point.theta) + 1e-6 + abs(point.gradient) / 2, 0)
+        information += np.diag(np.maximum(-point.bend, 0) + ridge)
+        # A level's rows have its third derivative, as far as the effects do not absorb it.
+        third = -2 * np.nan_to_num(whole.diagonal() / apart.diagonal())[:-1] ** 3 * apart[:-1, -2]
+        third[model.sds.start : -2] = third[-1] = 0
+        return information, third
 
 
-def _one_step_on(
-    field: Field, weight: Floats, precision: Floats, settled: Settled
-) -> tuple[Floats, Floats, float]:
+class _Point(NamedTuple):
+    theta: Floats
+    settled: Settled
+    gradient: Floats
+    bend: Floats
+    """The part of the Hessian's diagonal that comes from an sd's being squared, or an angle's cosine."""
+    u: Floats
+    pull: Floats
+    slopes: "list[_Slope]"
+
+
+def _one_step_on(sites: Sites, settled: Settled) -> tuple[Floats, Floats, float]:
     """Return the mean of u, each row's d1 and the gradient in var, once the new sites have pulled."""
+    field, weight, (tau, _, by_var, shift) = sites.field, sites.weight, settled.found
     entries, _, loads = field.links[0]
     push = np.bincount(
         entries.ravel(), (loads * (weight * settled.miss)).ravel(), field.factor.size
     )
     change = field.factor.solve(push[None])
-    moved, (tau, _, by_var, shift) = field.seen(change)[0], settled.found
-    pull = settled.pull + settled.miss - tau * moved
-    by_var = np.einsum("i,i", weight, by_var) - np.einsum("i,i,i", precision, pull + shift, moved)
-    return field.mean + change[0], pull, by_var
+    lost = tau * field.seen(change)[0]
+    pull = settled.pull + settled.miss - lost
+    return field.mean + change[0], pull, np.einsum("i,i", weight, by_var - lost * (pull + shift))
 
 
-def _by_effects(
-    field: Field, theta: Floats, u: Floats, pull: Floats, precision: Floats
-) -> tuple[Floats, Floats]:
-    """Return the gradient in the effects' parameters, and a working vector for each.
+class _Slope(NamedTuple):
+    """How one parameter moves its effect: the k-th, which has these rows of the loads."""
 
-    That is the derivative of the covariance of f, times the rows' pulls.
-    """
-    (entries, places, loads), first = field.links[0], 0
-    gradient, working = np.zeros(theta.size), np.empty((theta.size, pull.size))
-    for k, (effect, prior) in enumerate(zip(field.effects, field.priors, strict=True)):
-        own, span, values = (
-            slice(first, first + effect.width),
-            field.spans[k],
-            field.views[0][k].values,
-        )
-        local, means, first = entries[own] - span.start, u[entries[own]], own.stop
-        by_load = pull * means
-        for a in range(own.start, own.stop):
-            for b in range(len(loads)):
-                pair = max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
-                by_load[a - own.start] -= precision * loads[b] * field.covariances[places[pair]]
-        for p in range(field.parameters[k].start, field.parameters[k].stop):
-            # A tiny imaginary step gives derivatives to full precision.
-            there = (theta + _TINY * (np.arange(theta.size) == p))[field.parameters[k]]
-            slopes = mixed(effect.mixing(there).imag / _TINY.imag, values)
-            gradient[p] = (slopes * by_load).sum()
-            push = np.bincount(local.ravel(), (slopes * pull).ravel(), effect.size)
-            if p - field.parameters[k].start in effect.in_precision:
-                change, (i, j), mean = (
-                    effect.precision(there).imag / _TINY.imag,
-                    prior.links,
-                    u[span],
+    k: int
+    rows: slice
+    of_loads: Floats | None
+    of_precision: Floats | None
+    """Halved on the diagonal, as the links are of one triangle."""
+
+
+def _slopes(field: Field, theta: Floats) -> Iterator[_Slope]:
+    """A tiny imaginary step gives derivatives to full precision."""
+    first = 0
+    for k, effect in enumerate(field.effects):
+        rows, own = slice(first, first + effect.width), theta[field.parameters[k]]
+        for p, there in enumerate(own + _TINY * np.eye(own.size)):
+            if p in effect.in_precision:
+                yield _Slope(
+                    k,
+                    rows,
+                    None,
+                    effect.precision(there).imag * field.priors[k].halves / _TINY.imag,
                 )
-                change *= np.where(i == j, 0.5, 1)
-                lost = (
-                    prior.factor.covariances()[prior.factor.places]
-                    - field.covariances[field.prior_places[k]]
+            else:
+                yield _Slope(
+                    k,
+                    rows,
+                    mixed(effect.mixing(there).imag / _TINY.imag, field.views[0][k].values),
+                    None,
                 )
-                gradient[p] += np.einsum("k,k", change, lost - mean[i] * mean[j])
-                push -= np.bincount(i, change * mean[j], effect.size) + np.bincount(
-                    j, change * mean[i], effect.size
-                )
-            answer = prior.factor.solve(push[None])[0]
-            working[p] = (slopes * means + loads[own] * answer[local]).sum(axis=0)
-    return gradient, working
+        first = rows.stop
+
+
+def _by_effects(sites: Sites, slopes: Sequence[_Slope], u: Floats, pull: Floats) -> list[float]:
+    """Return the gradient in the effects' parameters."""
+    field, precision = sites.field, sites.weight * sites.sites[TAU]
+    entries, places, loads = field.links[0]
+    by_load, gradient = pull * u[entries], []
+    for (a, b), own in zip(zip(*np.tril_indices(len(loads)), strict=True), places, strict=True):
+        covariance = precision * field.covariances[own]
+        by_load[a] -= loads[b] * covariance
+        if a != b:
+            by_load[b] -= loads[a] * covariance
+    for k, rows, of_loads, of_precision in slopes:
+        if of_precision is None:
+            gradient.append((of_loads * by_load[rows]).sum())
+        else:
+            prior, (i, j), mean = field.priors[k].factor, field.priors[k].links, u[field.spans[k]]
+            lost = prior.covariances()[prior.places]
+            lost -= field.covariances[field.prior_places[k]] + mean[i] * mean[j]
+            gradient.append(np.einsum("k,k", of_precision, lost))
+    return gradient
+
+
+def _working(field: Field, slopes: Sequence[_Slope], u: Floats, pull: Floats) -> Iterator[Floats]:
+    """Yield the derivative of the covariance of f in each parameter, times the rows' pulls."""
+    entries, _, loads = field.links[0]
+    for k, rows, of_loads, of_precision in slopes:
+        prior, span = field.priors[k], field.spans[k]
+        local, mean = entries[rows] - span.start, u[span]
+        if of_precision is None:
+            direct = (of_loads * mean[local]).sum(axis=0)
+            if len(local) == 1:  # The other half is the same.
+                yield 2 * direct
+                continue
+            push = np.bincount(local.ravel(), (of_loads * pull).ravel(), mean.size)
+        else:
+            direct, (i, j) = 0, prior.links
+            push = -np.bincount(i, of_precision * mean[j], mean.size) - np.bincount(
+                j, of_precision * mean[i], mean.size
+            )
+        yield direct + (loads[rows] * prior.factor.solve(push[None])[0][local]).sum(axis=0)
 
 
 def weighted_products(

@@ -17,7 +17,7 @@ from vebpm_py._solve.starts import start_columns
 
 SAMPLE_TOL, _SAMPLE_STEPS = 0.05, 60  # A sample's own error is larger than this leaves.
 SAMPLING_NATS = 30  # For each row that a sampled one stands for: over 5 standard errors.
-_FIRST_SD, _FIRST_ANGLE = 0.5, 1.2
+_FIRST_SD = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def started(model: Model, batch: Batch) -> Solution:
     categories = np.array([0, *(places.stop for places in model.categories.values())])
     start_columns(rows.columns, categories, stand_in, (theta, free, found.scales, found.status))
     for j in model.sds:
-        first = _FIRST_ANGLE if model.parameter(j).sines else _FIRST_SD
+        first = model.parameter(j).starts[0] if model.parameter(j).sines else _FIRST_SD
         theta[:, j] += first * (free[:, j] & (found.status != NO_COUNTS))
     return found
 

@@ -45,9 +45,11 @@ class Effort:
     def tolerance(self, model: Model, batch: Batch) -> float:
         """The last step leaves an error of its square, so a costly sweep is worth saving."""
         rows = len(batch.rows) / (batch.columns.stop - batch.columns.start)
-        default = (
-            min(max(2e-7 * rows, 3e-5), 1e-3) if model.sds else min(max(1e-10 * rows, 1e-7), 1e-5)
-        )
+        default = min(max(1e-10 * rows, 1e-7), 1e-5)
+        if model.method == "ep":  # On many rows this leaves about 0.02 standard errors.
+            default = min(max(2e-9 * rows**2, 3e-5), 0.25 / rows**0.5)
+        elif model.sds:
+            default = min(max(2e-7 * rows, 3e-5), 1e-3)
         return max(float(self.tol or default), 1e-13)
 
 
@@ -88,8 +90,7 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
     first = started(model, batch if model.in_groups or not samples else samples[0])
     guess = first if batch.runs is None else from_runs(model, batch, first)
     if model.on_sites:
-        plain = replace(model, apart=True).holding(**{own.name: 0.0 for own in model.parameters})
-        guess = from_rows(model, first, _maximise(plain, Effort(SAMPLE_TOL), None, batch))
+        guess = from_rows(model, batch, first)
     for sample in samples:
         rows = sample.rows
         heaviest = rows.weight.max() if model.design else rows.weight[rows.large].max(initial=1)

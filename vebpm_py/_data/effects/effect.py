@@ -26,6 +26,8 @@ class Parameter(NamedTuple):
     """An angle's prior density is its sine to this power. An sd has none."""
     alone: bool = True
     """Whether that estimate depends on no other parameter."""
+    starts: tuple[float, float] = np.pi / 2, np.pi / 2
+    """Where an angle's first search begins, and a second one."""
 
     @property
     def key(self) -> str:
@@ -88,7 +90,7 @@ class Effect(ABC):
 
     @property
     def in_precision(self) -> Sequence[int]:
-        """Which parameters Q depends on."""
+        """Which parameters Q depends on. The `mixing` depends on the others."""
         return ()
 
     @property

@@ -86,7 +86,7 @@ class Series(Effect):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return *super().parameters, Parameter(f"rho[{self.name}]", 1)
+        return *super().parameters, Parameter(f"rho[{self.name}]", 1, starts=(1.2, 0.4))
 
     def _steps(self, chosen: Any = slice(None)) -> tuple[Integers, Integers, Floats]:
         """Return the levels before and after each step among some, and its length."""
@@ -98,27 +98,34 @@ class Series(Effect):
         return order[:-1][joined], order[1:][joined], np.diff(times[order])[joined]
 
     @cached_property
-    def _chain(self) -> tuple[Integers, Integers, Floats, Integers]:
+    def _chain(self) -> tuple[Integers, Floats, Integers]:
+        """The ends of each step, the distinct lengths, and which of those each step has."""
         before, after, lengths = self._steps()
-        return before, after, *np.unique(lengths / self.gap, return_inverse=True)
+        distinct = np.unique(lengths)
+        return np.array([before, after]), distinct / self.gap, distinct.searchsorted(lengths)
 
     @property
     def links(self) -> tuple[Integers, Integers]:
-        (before, after, _, _), every = self._chain, np.arange(self.size)
-        return np.concatenate([every, before, after, before]), np.concatenate(
-            [every, before, after, after]
-        )
+        before, after = self._chain[0]
+        return np.append(np.arange(self.size), before), np.append(np.arange(self.size), after)
 
     @property
     def in_precision(self) -> tuple[int]:
         return (1,)
 
+    @cached_property
+    def _beside(self) -> Integers:
+        """Which length the step after each level has, and the step before; -1 for none."""
+        (ends, _, kinds), found = self._chain, np.full((2, self.size), -1)
+        np.put_along_axis(found, ends, kinds, axis=1)
+        return found
+
     def precision(self, theta: Any) -> Any:
-        _, _, lengths, kinds = self._chain
+        _, lengths, kinds = self._chain
         rho = _MOST_RHO * np.exp(lengths * np.log(np.cos(theta[1] / 2) ** 2))
         link = rho / (1 - rho * rho)
-        own = (rho * link)[kinds]
-        return np.concatenate([np.ones(self.size), own, own, -link[kinds]])
+        half = 0.5 + np.append(rho * link, 0)
+        return np.append(half[self._beside[0]] + half[self._beside[1]], (-link)[kinds])
 
     def estimates(self, theta: Any) -> Any:
         sd, angle = theta[..., 0], theta[..., 1]

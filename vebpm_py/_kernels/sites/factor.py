@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vebpm_py._common.arrays import Floats, Integers
+from vebpm_py._kernels.elementary import logarithm
 from vebpm_py._kernels.sites.takahashi import count_entries, invert_on_pattern
 
 MAX_ENTRIES = 20_000_000
@@ -22,9 +23,9 @@ class Factor:
     def __init__(self, size: int, i: Integers, j: Integers, sums: Sequence[Integers] = ()) -> None:
         from scipy import sparse
 
-        keys, self.places = np.unique(
-            np.maximum(i, j) * size + np.minimum(i, j), return_inverse=True
-        )
+        # Asking for the index too makes NumPy merge sorted runs, which these mostly are.
+        keys = np.maximum(i, j) * size + np.minimum(i, j)
+        keys, _, self.places = np.unique(keys, return_index=True, return_inverse=True)
         self.columns, self.rows = np.divmod(keys, size)
         starts = self.columns.searchsorted(np.arange(size + 1))
         self._upper = sparse.csc_matrix((np.ones(keys.size), self.rows, starts), (size, size))
@@ -45,7 +46,9 @@ class Factor:
         self._whitened = np.empty((0, self.size))
         if not (self._pivots > 0).all():
             return np.nan
-        log_det = float(np.log(self._pivots).sum())
+        logs = np.empty(self.size)
+        logarithm(self._pivots, logs)
+        log_det = float(logs.sum())
         if self._sums:
             # Conditioning on the sums takes a matrix of low rank from the covariance.
             moves = self.solve(
