@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, signal, sparse
 
 PRIORS = {"ordinary": (0.0, 1.0), "sparse": (-3.0, 2.0), "large": (11.5, 1.0)}
 
@@ -32,6 +32,36 @@ def grouped(n: int, groups: int, mean: float, seed: Any = 0) -> tuple[Any, Any, 
     labels = rng.permutation(n) % groups
     mu = rng.normal(mean + 0.3 * z[:, 0] + rng.normal(0, 0.5**0.5, groups)[labels])
     return rng.poisson(s * np.exp(mu)), s, z, labels
+
+
+def ar1(rng: np.random.Generator, n: int, rho: float) -> Any:
+    """Return a stationary AR(1) of variance 1."""
+    steps = rng.normal(size=n)
+    steps[1:] *= (1 - rho**2) ** 0.5
+    return signal.lfilter([1], [1, -rho], steps)
+
+
+def grid_pairs(side: int) -> Any:
+    """Return the areas of a square grid that share an edge, numbered by row."""
+    area = np.arange(side**2).reshape(side, side)
+    return np.vstack([np.column_stack([a[:-1].ravel(), a[1:].ravel()]) for a in (area, area.T)])
+
+
+def grid_car(rng: np.random.Generator, side: int) -> Any:
+    """Return an intrinsic CAR on that grid: it sums to 0, with a geometric mean variance of 1."""
+    basis = fft.dct(np.eye(side), norm="ortho", axis=0)  # The eigenvectors of a path's Laplacian.
+    path = 2 - 2 * np.cos(np.pi * np.arange(side) / side)
+    precision = np.add.outer(path, path)
+    precision[0, 0] = np.inf
+    scale = np.exp(np.log(basis.T**2 @ (1 / precision) @ basis**2).mean())
+    return (basis.T @ rng.normal(0, (scale * precision) ** -0.5) @ basis).ravel()
+
+
+def around(rng: np.random.Generator, mean: Any, var: float) -> tuple[Any, Any, Any]:
+    """Return counts, exposures and mu, for rows with these means and this variance."""
+    mu = rng.normal(mean, var**0.5)
+    s = np.exp(rng.normal(0, 0.7, mu.shape))
+    return rng.poisson(s * np.exp(mu)), s, mu
 
 
 def cells_by_genes(cells: int, genes: int, density: float, seed: Any = 0) -> tuple[Any, Any]:

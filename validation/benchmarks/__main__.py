@@ -7,6 +7,7 @@ from pathlib import Path
 import vebpm_py as vb
 from validation.benchmarks import (
     command_line,
+    effects,
     groups,
     interfaces,
     peers,
@@ -25,6 +26,7 @@ SECTIONS = {
     "levels": uncertainty.levels,
     "averaging": uncertainty.averaging,
     "groups": groups.run,
+    "effects": effects.run,
     "dask": scale.cluster,
     "cli": command_line.run,
     "commands": command_line.by_size,
