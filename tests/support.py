@@ -33,7 +33,7 @@ def assert_close(found, expected, tolerance):
 
 
 def assert_same_fit(found, expected, tolerance=1e-9):
-    for name in ("mean", "var", "loglik" if expected.method == "exact" else "elbo"):
+    for name in ("mean", "var", "elbo" if expected.method == "variational" else "loglik"):
         assert_close(found.to_dict()[name], expected.to_dict()[name], tolerance)
     assert np.all(found.status == expected.status)
 

@@ -216,7 +216,7 @@ def fit_ep(
     >>> effects = {"site": vb.Groups(list("aaabbbccc")), "year": vb.Groups([1, 2, 3] * 3)}
     >>> fit = fit_ep([2, 5, 1, 11, 30, 9, 6, 17, 4], effects=effects)
     >>> {name: round(effect.var, 2) for name, effect in fit.effects.items()}
-    {'site': 0.5, 'year': 0.3}
+    {'site': 0.59, 'year': 0.38}
     """
     policy, effort = Policy(nan_policy, allow_fractional), Effort(tol, max_iter)
     data = read_data(x, s, weights, policy, Workers(threads, progress), covariates, effects=effects)
@@ -301,8 +301,9 @@ def _fit(
     model = Model(kind._likelihood, data.design, data.ranges, held)
     if "mean" in model.held and model.held["mean"].min() == -np.inf:
         raise ValueError("mean = -inf cannot be held: it makes every rate 0")
-    if len(set(model.names)) < len(model.names) and model.sds:
-        raise ValueError(f"the parameters repeat a name: {model.names}")
+    names = [*model.coef_names, *(own.name for own in model.parameters)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"the parameters repeat a name, so rename an effect: {names}")
     if model.coef_names:
         refuse_collinear(model)
     if model.sds:

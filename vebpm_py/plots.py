@@ -253,7 +253,8 @@ def series(
     middle, low, high = (np.exp if alone else np.asarray)(
         [posterior.mean, *posterior.interval(level)]
     )
-    places = (shown.to_timestamp() if isinstance(shown, pd.PeriodIndex) else shown).to_numpy()
+    places: Any = (shown.to_timestamp() if isinstance(shown, pd.PeriodIndex) else shown).to_numpy()
+    places = places / np.timedelta64(1, "D") if places.dtype.kind == "m" else places
     colour, band = EXACT if fit.method != "variational" else VARIATIONAL, f"{100 * level:g}% band"
     for span, style, label in (
         (slice(len(past)), "-", "fitted"),
@@ -291,7 +292,10 @@ def _ahead(every: Any, times: Any, forecast: Any) -> Any:
     import pandas as pd
 
     if np.ndim(forecast):
-        return pd.Index(forecast).sort_values()
+        ahead = pd.Index(forecast).sort_values()
+        if len(ahead) and ahead[0] <= times[-1]:
+            raise ValueError(f"the forecast's times must come after {times[-1]}, the series' last")
+        return ahead
     steps = max(len(times) // 10, 1) if forecast is None else forecast
     if steps:
         check_count("forecast", steps)

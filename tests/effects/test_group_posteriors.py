@@ -71,6 +71,8 @@ def test_predictions_for_known_and_new_levels():
         [effect.plug_in_posterior.rate[3], np.exp(effect.var / 2)]
     )
     assert_close(found.mean(), 10 * medians, 1e-6)
+    assert_close(effect.posterior.rate, effect.plug_in_posterior.rate, 0)
+    assert fit.posterior[:0].mean.shape == (0,)
     new = fit.posterior_for([0, 0], 0, effects={"g": [3, 99]})
     assert new.sd[0] < np.sqrt(var + effect.var) < new.sd[1]
     assert fit.predictive(10).cdf(20) == pytest.approx(found.cdf(20)[1])

@@ -249,7 +249,7 @@ def test_a_matrix_is_its_columns(fit_with, storage):
         ({"effects": by([1, 1, 2, 2], -1)}, ValueError, r"var\[g\] = -1"),
         ({"effects": {"g": [1, 1, 2, 2]}}, TypeError, "Groups"),
         ({"effects": vb.Groups([1, 1, 2, 2])}, TypeError, "dict"),
-        ({"effects": {"g": vb.Groups([1, 1, 2, 2], [1, 2, 3, 4])}}, ValueError, "slopes.*fit_ep"),
+        ({"effects": {"g": vb.Groups([1, 1, 2, 2], [1, 2, 3, 4])}}, ValueError, "fit_ep.*slopes"),
         ({"effects": by([1, 1, 2, 2]) | {"h": vb.Groups([1, 2, 1, 2])}}, ValueError, "fit_ep"),
         ({"effects": by([1, 1, 2, 2]), "zero_truncated": True}, ValueError, "zero_truncated"),
         ({"effects": by([1, 1, 2, 2]), "upper": [9, 9, 9, 9]}, ValueError, "upper"),
@@ -267,3 +267,37 @@ def test_a_level_for_every_row_is_var_by_another_name():
     assert (fit.effects["g"].var, fit.loglik) == pytest.approx(
         (plain.prior.var, plain.loglik), abs=1e-4
     )
+
+
+@pytest.mark.parametrize("fit_with", [vb.fit_exact, vb.fit_ep])
+def test_a_silent_level_is_a_finding_even_with_few_groups(fit_with):
+    x, g = [0] * 6 + [3, 5, 8, 6, 2, 4], np.arange(12) // 2
+    fit = fit_with(x, covariates={"c": list("aaaaaabbbbbb")}, effects=by(g))
+    table = fit.summary().to_frame()
+    assert table.pvalue["c[b]"] < 0.02
+    assert table.low["var[g]"] < fit.effects["g"].var < table.high["var[g]"] < 10
+
+
+def test_a_variance_that_runs_off_is_unbounded():
+    with pytest.warns(vb.FitWarning, match="unbounded"):
+        fit = vb.fit_exact([0] * 4, mean=0, effects=by([0, 0, 1, 1]))
+    assert (fit.converged, fit.effects["g"].var) == (False, 1e4)
+    assert (fit.posterior.mean < -10).all()
+
+
+def test_labels_keep_their_identity():
+    x, ids = [9, 1, 2, 9, 14, 30, 21], [None, *(2**60 + k // 2 for k in range(6))]
+    fit = vb.fit_exact(x, effects=by(pl.Series(ids)), nan_policy="omit")
+    assert fit.effects["g"].levels == ids[1::2]
+    pairs, tenths = [(k // 2, "b") for k in range(6)], np.float32([0.1, 0.1, 0.2, 0.2, 0.3, 0.3])
+    known = fit.predictive(effects={"g": ids[-1]}).mean()
+    for labels, last in ((pairs, (2, "b")), (tenths, 0.3), (np.arange(6, dtype=">i4") // 2, 2)):
+        fit = vb.fit_exact(x[1:], effects=by(labels))
+        assert fit.predictive(effects={"g": last}).mean() == pytest.approx(known)
+    assert fit.predictive(effects={"g": [2, "new"]}).mean()[0] == pytest.approx(known)
+    assert fit.predictive(effects={"g": [2]}).mean().shape == (1,)
+    with pytest.raises(TypeError, match="another type"):
+        fit.predictive(effects={"g": [0, "2"]})
+    days = pd.Series(pd.to_datetime([0, 0, 1, 1, 2, 2], unit="D", utc=True))
+    with pytest.raises(TypeError, match="another type"):
+        vb.fit_exact(x[1:], effects=by(days)).predictive(effects={"g": days.values})

@@ -148,7 +148,8 @@ def _by_trick(
     agrees, kl, log_marginal, variance = True, kl.copy(), np.zeros(kl.size), np.zeros(kl.size)
     for share, rows in p._parts():
         own = ExactPosterior(rows)
-        trick, known = poisson_trick_kl(q, own, _REPLICATES, rng), divergences(q, own).kl_qp
+        trick = poisson_trick_kl(q, own, _REPLICATES, rng)
+        known = kl if isinstance(p, ExactPosterior) else divergences(q, own).kl_qp
         allowed = TRICK_STANDARD_ERRORS * trick.standard_error + 1e-9
         close = np.isclose(trick.kl, known, rtol=1e-9, atol=allowed) & (
             np.isclose(trick.log_marginal, own.log_marginal, rtol=1e-9, atol=allowed)

@@ -56,11 +56,11 @@ class Sampling:
     def verdict(self) -> str:
         """The grade and its reasons, in plain words."""
         if not self.draws:
-            return "EP is unverified: there are too many rows for importance sampling to tell."
+            return "EP is unverified: sampling needs a converged fit of up to 100,000 rows."
         if self.grade == "unverified":
             return (
-                f"EP is unverified: {self.draws:,} draws of importance sampling are worth only "
-                f"{self.effective_draws:,.0f}, or a few carry too much weight, which is too poor to tell."
+                f"EP is unverified: the sample is too poor to tell. Its {self.draws:,} draws are "
+                f"worth {self.effective_draws:,.0f}, and a few carry much of the weight."
             )
         return (
             f"EP is {self.grade}: importance sampling puts the log-likelihood {self.gap:+.3f} ± "
@@ -78,7 +78,7 @@ def settled_sites(fit: Fit) -> Sites:
 
 def importance_sample(fit: Fit, rng: np.random.Generator) -> Sampling:
     """Weigh draws of the effects by each row's exact likelihood over its site."""
-    if fit.shape[0] > _MOST_ROWS:
+    if fit.shape[0] > _MOST_ROWS or not fit.converged:
         return Sampling(np.nan, np.nan, np.nan, np.nan, 0, 0.0, "unverified")
     sites, count = settled_sites(fit), int(np.clip(_WORK / fit.shape[0], _FEWEST, _MOST))
     field, rows, var = sites.field, sites.weight > 0, fit._solution.theta[0, -1]
@@ -109,5 +109,5 @@ def importance_sample(fit: Fit, rng: np.random.Generator) -> Sampling:
     square = np.mean((sums / total) ** 2 / np.maximum(spread, 1e-100)) - 1 / effective
     shift = float(max(square, 0) ** 0.5)
     grade = "good" if abs(gap) + 2 * error < GOOD_GAP and shift < GOOD_SHIFT else "poor"
-    sound = effective >= _LEAST_EFFECTIVE and shares.max() <= _HEAVIEST * total and fit.converged
+    sound = effective >= _LEAST_EFFECTIVE and shares.max() <= _HEAVIEST * total
     return Sampling(loglik, error, gap, shift, count, effective, grade if sound else "unverified")

@@ -25,6 +25,7 @@ NEGLIGIBLE_ERRORS = 0.25
 """An error in var of fewer standard errors than this does not count."""
 
 _LEAST_MISS = 0.01
+_NO_YARDSTICK = "That is no pass, since EP itself is in doubt."
 _FAILED = ["unbounded", "max_iter"]
 _ADVICE = {
     "good": "The variational fit can be used as it is.",
@@ -32,6 +33,13 @@ _ADVICE = {
     "Use fit_exact to report the prior or tail probabilities.",
     "poor": "Do not rely on it. Use fit_exact, which is nearly as fast.",
 }
+
+
+def _beside(sampling: Sampling | None, grade: Any) -> Any:
+    """Withhold a pass that rests on EP, unless EP is good."""
+    if sampling is None or sampling.grade == "good":
+        return grade
+    return np.where(grade == "poor", grade, "unverified")
 
 
 def _for_ep(text: str) -> str:
@@ -160,9 +168,8 @@ class Report(_Comparison):
 
         It is q's. So it is at best unverified if EP stands in for the exact fit, and is not good.
         """
-        grade = str(self._grade(self.spread["overlap"][0]))
-        doubtful = self.sampling is not None and self.sampling.grade != "good" and grade != "poor"
-        return grade if self.trick_agrees and not doubtful else "unverified"
+        grade = _beside(self.sampling, self._grade(self.spread["overlap"][0]))
+        return str(grade) if self.trick_agrees else "unverified"
 
     @property
     def verdict(self) -> str:
@@ -191,6 +198,7 @@ class Report(_Comparison):
                 "Taking the fitted prior as known is the larger error: it leaves a 95% interval "
                 f"with {self.plug_in_coverage:.0%} of the mass. Use the posterior of fit_exact."
             )
+        advice = _NO_YARDSTICK if self.grade == "unverified" else advice
         verdict = (
             f"The approximation is {grade}: q overlaps the exact posterior by at least "
             f"{self.spread['overlap'][0]:.1%} in 19 of 20 rows, and {var}. "
@@ -296,8 +304,11 @@ class ColumnsReport(_Comparison):
 
     @property
     def grade(self) -> Any:
-        """One of "good", "fair" and "poor" for each column, by its variances alone."""
-        return self._grade()
+        """One of "good", "fair" and "poor" for each column, by its variances alone.
+
+        Beside EP, a pass is "unverified" unless sampling finds EP good in the worst column.
+        """
+        return _beside(self.worst.sampling, self._grade())
 
     @property
     def trick_agrees(self) -> bool:
@@ -309,8 +320,9 @@ class ColumnsReport(_Comparison):
         """How many columns have each grade, and what to do next."""
         if not self.trick_agrees:
             return self.worst.verdict
-        good, fair, poor = (np.count_nonzero(self.grade == grade) for grade in _ADVICE)
+        good, fair, poor = (np.count_nonzero(self._grade() == grade) for grade in _ADVICE)
         advice = "Use fit_exact for the variances." if fair or poor else _ADVICE["good"]
+        advice = _NO_YARDSTICK if "unverified" in self.grade else advice
         tally = f"good in {good:,} columns, fair in {fair:,} and poor in {poor:,}"
         verdict, sampling = f"The variational var is {tally}. {advice}", self.worst.sampling
         return (

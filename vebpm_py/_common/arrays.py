@@ -48,3 +48,8 @@ def frozen(values: NDArray[Any]) -> Any:
 def part(values: Column, rows: Any) -> Floats:
     """Return some rows of a vector, in which a single value stands for all rows."""
     return floats(values if values.size == 1 and isinstance(values, np.ndarray) else values[rows])
+
+
+def add_up(places: Integers, values: Floats, size: int = 0) -> Floats:
+    """Return the sum of the values at each of so many places."""
+    return floats(np.bincount(places, values, size))

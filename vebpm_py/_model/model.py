@@ -56,6 +56,13 @@ class Model:
     def parameters(self) -> list[Parameter]:
         return [own for effect in self.design.effects for own in effect.parameters]
 
+    @cached_property
+    def angles(self) -> Booleans:
+        """Which entries of theta are angles."""
+        found = np.zeros(self.size, bool)
+        found[self.sds] = [own.sines > 0 for own in self.parameters]
+        return found
+
     def parameter(self, place: int) -> Parameter:
         return self.parameters[place - self.sds.start]
 
@@ -186,7 +193,7 @@ class Model:
         """Return the effects' parameters as users see them. An effect of 0 has no correlations."""
         found = theta[..., self.sds].copy()
         for effect, span in zip(self.design.effects, self.effect_places, strict=True):
-            angles = np.array([own.sines > 0 for own in effect.parameters])
+            angles = self.angles[span]
             nothing = angles & (theta[..., span][..., ~angles] == 0).all(axis=-1, keepdims=True)
             own = slice(span.start - self.sds.start, span.stop - self.sds.start)
             found[..., own] = np.where(nothing, np.nan, effect.estimates(theta[..., span]))
@@ -198,7 +205,7 @@ class Model:
         there[..., self.sds] += there[..., self.sds] == 0
         there[..., place] = ends.clip(0, np.pi if own.sines else 1e100)
         found = self.effect_estimates(there)[..., place - self.sds.start]
-        return found[:, ::-1] if own.sines else np.where(ends == np.inf, np.inf, found)  # type: ignore[no-any-return]
+        return found[:, ::-1] if own.sines else np.where(ends == np.inf, np.inf, found)
 
     @cached_property
     def regressors(self) -> tuple[Integers, Floats]:

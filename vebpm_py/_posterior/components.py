@@ -191,7 +191,7 @@ class _MixedPosterior(Posterior):
         if (log_s > -np.inf).any():
             share = Components(priors, x, log_s, self._tables()).share
         shaped = [
-            [a.reshape(self.shape if a.size > 1 else ()) for a in own]
+            [a.reshape(self.shape if a.size == x.size else ()) for a in own]
             for own in (share, *priors[1:3])
         ]
         return [

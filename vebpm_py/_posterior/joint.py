@@ -14,7 +14,6 @@ from vebpm_py._posterior.components import Priors
 from vebpm_py._posterior.observations import Observations
 from vebpm_py._solve.field import Field, Seen, View, rows_view
 from vebpm_py._solve.nodes import Nodes
-from vebpm_py._solve.site_objective import weighted_products
 
 
 class JointPosterior(AveragedPosterior):
@@ -45,7 +44,8 @@ class JointPosterior(AveragedPosterior):
             own = column == j if columns.size > 1 else slice(None)
             for target, values in zip(found, self._stored[j], strict=False):
                 target[: len(values), own] = values[:, row[own]]
-        return Priors(*found[:, found[0].any(axis=1)], np.minimum(np.nan_to_num(extra[2]), 1))
+        weight, mean, var = found[:, found[0].any(axis=1)]
+        return Priors(weight, mean, var, np.minimum(np.nan_to_num(extra[2]), 1))
 
 
 class Question:
@@ -59,7 +59,7 @@ class Question:
         new: Design | None,
         of_rows: bool,
     ) -> None:
-        """The effects may have more levels than the fitted ones. With no view, ask of the fit's rows."""
+        """The effects may have more levels than were fitted. No view means the fit's own rows."""
         rows = [
             Seen(k, np.where(own.labelled, own.codes, len(effects[k].levels)), own.values)
             for k, own in enumerate(fitted.effects)
@@ -83,7 +83,7 @@ class Question:
 
     def priors(self, nodes: Nodes, column: int) -> Priors:
         """Return Gaussians x sums."""
-        used = np.flatnonzero(nodes.weight[column])
+        used = np.flatnonzero(nodes.weight[column]).tolist()
         weight, mean, var = map(
             np.concatenate, zip(*(self._at(nodes, column, k) for k in used), strict=True)
         )
@@ -106,7 +106,7 @@ class Question:
             vectors = np.vstack(
                 [np.zeros((len(model.sds), weight.size)), numbers, np.ones(weight.size), 0 * weight]
             )
-            falls = weighted_products(field, weight * sites[0], levels, vectors, model.size)[2]
+            falls = field.products(weight * sites[0], levels, vectors, model.size)[2]
             slopes = floats(-field.seen(falls, view).T)[None]
             loads = (
                 model.loads(slice(None), self._new) if self._of_rows else np.zeros(slopes.shape[1:])

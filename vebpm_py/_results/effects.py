@@ -49,7 +49,8 @@ class FittedEffect(Printable):
         return self._effect.parameters[0].name
 
     def _field(self, kind: str, prefix: str = "") -> Numbers:
-        key, fields = f"{prefix}{kind}_{self.name}", self._fit.to_dict()
+        fit, key = self._fit, f"{prefix}{kind}_{self.name}"
+        fields = fit._errors() if prefix else fit._by_key("", fit._effect_estimates)
         if key not in fields:
             raise AttributeError(f"the effect {self.name!r} has no {kind}")
         return fields[key]
@@ -94,10 +95,10 @@ class FittedEffect(Printable):
 
         Parameters
         ----------
-        labels : array_like, Groups or AR1
-            As in the `effects` of `Fit.predictive`.
+        labels : array_like or AR1
+            A series with `by` takes an `AR1`.
         """
-        new = self._effect.read_new(labels, Policy(has_options=False))
+        new = self._effect.at_levels(labels, Policy(has_options=False))
         return self._fit._fitted.of_levels(self._place, new, new.codes, self._fit.shape[1:])
 
     def _of(self, fitted: Fitted) -> Posterior:
@@ -178,7 +179,10 @@ class ExactEffect(FittedEffect):
         return EffectErrors(self._field("var", "se_"), rho)
 
     def confidence_interval(self, level: float = 0.95) -> Numbers:
-        """Return the profile-likelihood interval of `var` at this level, as (low, high)."""
+        """Return the profile-likelihood interval of `var` at this level, as (low, high).
+
+        It is NaN for an intercept that has slopes beside it; see `ExactFit.summary` for that.
+        """
         return self._fit.confidence_interval(level).effects[self.name]
 
     def test(self) -> OverdispersionTest:

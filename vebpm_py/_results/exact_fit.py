@@ -150,9 +150,8 @@ class ExactFit(Fit):
         for k, name in enumerate(model.variances, len(tests)):
             pvalue = self._test_variance(name).pvalue if name in self._testable else np.nan
             pvalue = np.where(self._averaging.proper, pvalue, np.nan)
-            tests[name] = CoefficientTest(
-                estimates[:, k], self._errors_by_name[:, k], *ranges[name].T, pvalue
-            )
+            (low, high), error = ranges[name].T, self._errors_by_name[:, k]
+            tests[name] = CoefficientTest(estimates[:, k], error, low, high, pvalue)
         columns = self.column_names if self.shape[1:] else None
         title, notes = self._title(), "" if columns else footnotes(model, self.to_dict())
         return Summary(level, title, columns, tests, notes, len(model.variances))

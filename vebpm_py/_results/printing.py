@@ -58,7 +58,7 @@ def footnotes(model: Model, fields: dict[str, Any]) -> str:
             for name in at_zero
         ]
         notes = [note + "; it has no standard error there" * ("se_var" in fields) for note in notes]
-        notes = notes or ["a correlation is at the end of its range"]
+        notes = notes or ["a correlation is as high or as low as it can be"]
     notes = [_APPROXIMATE] * (model.method == "ep") + notes
     return "\n".join(
         [f"  {objective} {number(fields[objective])}", *(f"  Note: {n}." for n in notes)]

@@ -22,7 +22,7 @@ from vebpm_py._kernels.sweep import Compiled, add_terms, sweep
 from vebpm_py._model.likelihoods import range_terms
 from vebpm_py._model.model import Model
 from vebpm_py._solve.peaks import Setup
-from vebpm_py._solve.site_objective import SiteObjective
+from vebpm_py._solve.site_objective import SiteObjective, observed
 from vebpm_py._solve.sites import Sites
 
 T = TypeVar("T")
@@ -83,12 +83,14 @@ class Batch:
         """Split one column's rows among the threads."""
         return whole_groups(self.rows, _TASK) if model.in_groups else chunks(len(self.rows), _TASK)
 
-    def run(self, model: Model, kernel: Callable[..., None], *arguments: Any) -> None:
+    def run(
+        self, model: Model, kernel: Callable[..., None], *arguments: Any, at_nodes: bool = False
+    ) -> None:
         """Call a kernel whose first argument is the `Setup` of these columns under the model."""
         theta, expansion = np.empty(model.size), blank_expansion(model)
-        find = partial(self.expansion, model)
+        find: Callable[[Floats], Floats] = partial(self.expansion, model)
         if model.on_sites:
-            find = SiteObjective(model, self.sites(model)).expansion
+            find = SiteObjective(model, self.sites(model), at_nodes)
 
         def expand() -> None:
             expansion[:] = find(theta)
@@ -128,7 +130,7 @@ class Batch:
     def expansion(self, model: Model, theta: Floats) -> Floats:
         """Return the expansion of one column, swept on all threads or on its cluster."""
         if model.on_sites:
-            return SiteObjective(model, self.sites(model)).observed(theta)
+            return observed(model, self.sites(model), theta)
         if self.source is not None:
             task = partial(swept, replace(model, ranges=None), theta)
             parts = replace(self.source, workers=self.workers).reduce(task, _add)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats
+from vebpm_py._common.arrays import Booleans, Floats, Integers
 from vebpm_py._data.design import NO_COVARIATES
 from vebpm_py._data.group_order import pool_runs
 from vebpm_py._model.model import Model
@@ -13,6 +13,8 @@ from vebpm_py._solve.coordinate_ascent import BOUNDARY, CONVERGED, NO_COUNTS
 from vebpm_py._solve.solution import SAMPLE_TOL, SAMPLING_NATS, Solution, if_sound, search, started
 
 _HIGH_SD = 2.0
+_SURE_ANGLE = 0.15
+_TIE = 5e-4  # In nats.
 _SURE_SD = 2.5  # In standard errors.
 # So near an end of its range, in standard errors, a parameter gains nothing by being inside.
 _NO_SD, _NO_SITE_SD = 1e-3, 1e-2
@@ -48,7 +50,7 @@ def from_rows(model: Model, batch: Batch, first: Solution) -> Solution:
     sample = next(iter(batch.samples(plain)[-1:]), batch)
     theta = if_sound(search(plain, sample, start, 4 * SAMPLE_TOL, 0), start).theta
     share = (theta[:, -1:] + first.scales[:, :1]) / (len(model.effect_places) + 1)
-    is_sd = [not own.sines for own in model.parameters]
+    is_sd = ~model.angles[model.sds]
     theta[:, model.sds] = np.where(
         first.free[:, model.sds] & is_sd, share**0.5, first.theta[:, model.sds]
     )
@@ -56,85 +58,88 @@ def from_rows(model: Model, batch: Batch, first: Solution) -> Solution:
     return replace(first, theta=theta, scales=first.scales * [1, 1, 0, 0])
 
 
-def settle(model: Model, batch: Batch, found: Solution, tol: float) -> None:
-    """Look for another peak on either side of each sd that is in doubt, and round what is at an end."""
+def look_again(model: Model, batch: Batch, found: Solution, tol: float) -> None:
+    """Climb again from either side of each sd that is in doubt, in case there is another peak."""
     close = _NO_SITE_SD if model.on_sites else _NO_SD
-    for span in model.effect_places:
+    for effect, span in zip(model.design.effects, model.effect_places, strict=True):
         places = np.arange(span.start, span.stop)
-        is_angle = np.array([model.parameter(j).sines > 0 for j in places])
-        angles = places[is_angle & found.free[0, places]]
-        for j in places[~is_angle]:
-            for sd in (0.0, _HIGH_SD):
-                error = np.sqrt(found.variances[:, j])
-                doubtful = (found.theta[:, j] < _SURE_SD * error) & (
-                    abs(found.theta[:, j] - sd) > close * error
-                )
-                # At the end of its range, an angle can make an effect the same thing as var.
-                doubtful |= (
-                    (sd == 0)
-                    & found.free[:, j]
-                    & (abs(np.sin(found.theta[:, angles])) < 0.1).any(axis=1)
-                )
-                theta = found.theta.copy()
-                theta[:, j], theta[:, angles] = (
-                    sd,
-                    [model.parameter(k).starts[1] for k in angles] if sd else theta[:, angles],
-                )
-                if model.on_sites:
-                    whole = np.nan_to_num(found.theta[:, -1] + found.theta[:, j] ** 2)
-                    theta[:, j] = np.sqrt(whole + found.scales[:, 0]) * sd / 4
-                    theta[:, -1] = np.where(found.free[:, -1] & (sd == 0), whole, theta[:, -1])
+        angles = places[model.angles[span] & found.free[0, span]]
+        for j in places[~model.angles[span]]:
+            for upwards in (False, True):
+                sd, error = found.theta[:, j], np.sqrt(found.variances[:, j])
+                doubtful = (sd < _SURE_SD * error) & (upwards | (sd > close * error))
+                if upwards and effect.in_precision:  # A series can have a second peak in rho.
+                    doubtful |= (found.variances[:, angles] > _SURE_ANGLE**2).any(axis=1)
+                theta = _second_start(model, found, j, angles, upwards)
+                _climb(model, batch, replace(found, theta=theta), doubtful, found, tol)
+            if model.on_sites and found.free[0, j] and found.theta[0, j]:
+                # An angle at an end can make an effect the same as var, which wins a tie.
+                faint = found.theta[:, j] ** 2 < 0.1 * found.variances[:, j]
+                faint |= (abs(np.sin(found.theta[:, angles])) < 0.1).any(axis=1)
+                theta, free = _second_start(model, found, j, angles, False), found.free.copy()
+                free[:, j] = False
                 _climb(
-                    model,
-                    batch,
-                    found,
-                    theta,
-                    doubtful,
-                    tol,
-                    close**2 * (1 if sd or not model.on_sites else -1),
+                    model, batch, replace(found, theta=theta, free=free), faint, found, tol, -_TIE
                 )
-    for j in model.sds:
-        if model.parameter(j).sines:
-            found.theta[:, j] = np.where(
-                found.free[:, j], np.arccos(np.cos(found.theta[:, j])), found.theta[:, j]
-            )
-        for end in (0, np.pi) if model.parameter(j).sines else (0,):
-            # Newton's method only approaches a maximum at an end.
-            there = found.converged & (
-                abs(found.theta[:, j] - end)
-                < np.minimum(close * np.sqrt(found.variances[:, j]), 0.03)
-            )
+
+
+def finish(model: Model, batch: Batch, found: Solution) -> None:
+    """Round what is at an end of its range. With sites, find the value and variances there."""
+    close = _NO_SITE_SD if model.on_sites else _NO_SD
+    if model.angles.any():
+        for effect, span in zip(model.design.effects, model.effect_places, strict=True):
+            tidy = effect.tidied(found.theta[0, span])
+            found.theta[0, span] = np.where(found.free[0, span], tidy, found.theta[0, span])
+    for j in model.sds:  # Newton's method only approaches a maximum at an end.
+        near = np.fmax(np.minimum(close * np.sqrt(found.variances[:, j]), 0.03), 1e-300)
+        for end in (0, np.pi) if model.angles[j] else (0,):
+            there = found.converged & found.free[:, j] & (abs(found.theta[:, j] - end) < near)
             found.theta[there, j], found.status[there] = end, BOUNDARY
     if model.on_sites and found.converged[0]:
-        found.variances[0] = _observed_variances(model, batch, found)
+        expansion = batch.expansion(model, found.theta[0])
+        found.trace[0, found.n_iter[0]] = expansion[-1, -1]
+        found.variances[0] = _variances(model, found, expansion)
+
+
+def _second_start(model: Model, found: Solution, j: int, angles: Integers, upwards: bool) -> Floats:
+    """Return theta with one sd high, or at 0. What is held stays."""
+    theta, whole = found.theta.copy(), found.theta[:, -1] + found.theta[:, j] ** 2
+    if not upwards:
+        theta[:, j], theta[:, -1] = 0, whole
+    elif model.on_sites:
+        theta[:, j], theta[:, -1] = np.sqrt(whole + found.scales[:, 0]) / 2, 0.75 * whole
+        theta[:, angles] = [model.parameter(k).starts[1] for k in angles]
+    else:
+        theta[:, j] = _HIGH_SD
+    return np.where(found.free, theta, found.theta)
 
 
 def _climb(
     model: Model,
     batch: Batch,
-    found: Solution,
-    theta: Floats,
+    start: Solution,
     chosen: Booleans,
+    found: Solution,
     tol: float,
-    gain: float,
+    gain: float = _NO_SD**2,
 ) -> None:
-    """Ascend from another theta in some columns, and keep what gains so much."""
+    """Ascend from another start in the chosen columns, and keep what gains so much."""
     if not chosen.any():
         return
     status = np.where(chosen, CONVERGED, NO_COUNTS)
-    other = replace(found, theta=theta, scales=found.scales * [1, 1, 0, 0], status=status)
-    other = search(model, batch, other, tol, 0, found.trace.shape[1] - 1)
-    higher = other.converged & ~(other.value < found.value + gain - ~found.converged * 1e-3)
-    other.scales[:, 2:] = found.scales[:, 2:]
+    start = replace(start, scales=start.scales * [1, 1, 0, 0], status=status)
+    other = search(model, batch, start, tol, 0, found.trace.shape[1] - 1)
+    higher = other.converged & (other.value >= found.value + gain)
+    other = replace(other, free=found.free, scales=found.scales)
     for own, better in zip(found.arrays, other.arrays, strict=True):
         own[higher] = better[higher]
 
 
-def _observed_variances(model: Model, batch: Batch, found: Solution) -> Floats:
+def _variances(model: Model, found: Solution, expansion: Floats) -> Floats:
     """Return one column's `Solution.variances`, from the observed information."""
     (theta,), moved = found.theta, found.free[0].copy()
     moved[-1] &= theta[-1] > 0
-    information = -hessian(batch.expansion(model, theta))[np.ix_(moved, moved)]
+    information = -hessian(expansion)[np.ix_(moved, moved)]
     covariance, variances = np.linalg.inv(information), np.full(theta.size + 1, np.nan)
     variances[:-1][moved] = covariance.diagonal()
     if moved[-2]:

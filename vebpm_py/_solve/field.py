@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, Integers, floats
+from vebpm_py._common.arrays import Floats, Integers, add_up, floats
 from vebpm_py._data.effects.effect import Effect
 from vebpm_py._kernels.sites.factor import Factor
-from vebpm_py._kernels.sites.over_rows import Links, add_sites, margins
+from vebpm_py._kernels.sites.over_rows import Links, add_sites, margins, project
 
 
 class Seen(NamedTuple):
@@ -38,13 +38,13 @@ class UnitPrior:
     def __init__(self, effect: Effect) -> None:
         self.links = effect.links
         self.halves = np.where(self.links[0] == self.links[1], 0.5, 1)
-        self.factor = Factor(effect.size, *self.links, effect.sums)
+        self.factor = Factor(effect.size, self.links, effect.sums)
         self.values, self.log_det = np.empty(0), np.nan
 
     def move(self, values: Floats) -> None:
         if not np.array_equal(values, self.values):
             self.values = values
-            self.log_det = self.factor.update(np.bincount(self.factor.places, values))
+            self.log_det = self.factor.update(add_up(self.factor.places, values))
 
 
 class Field:
@@ -63,7 +63,7 @@ class Field:
         sums = [
             own + span.start for e, span in zip(effects, self.spans, strict=True) for own in e.sums
         ]
-        self.factor = Factor(self.spans[-1].stop, *np.hstack(pairs), sums)
+        self.factor = Factor(self.spans[-1].stop, np.hstack(pairs), sums)
         places = [self.factor.places[span] for span in _spans([own.shape[1] for own in pairs])]
         self.prior_places, self._view_places = places[: len(effects)], places[len(effects) :]
         self._prior_places = np.concatenate(self.prior_places)
@@ -85,7 +85,7 @@ class Field:
         """Take the effects' part of theta."""
         own = [theta[span] for span in self.parameters]
         self.precisions = [effect.precision(t) for effect, t in zip(self.effects, own, strict=True)]
-        self._prior = np.bincount(
+        self._prior = add_up(
             self._prior_places, np.concatenate(self.precisions), self.factor.rows.size
         )
         self.links: list[Links] = []
@@ -96,7 +96,7 @@ class Field:
             self.links.append((entries, places.reshape(-1, entries.shape[1]), loads))
 
     def condition(self, weight: Floats, sites: Floats) -> float:
-        """Find the `mean` and `covariances` of u, and return the log determinant of its precision."""
+        """Find the `mean` and `covariances` of u; return its precision's log determinant."""
         precision, pull = self._prior.copy(), np.zeros((1, self.factor.size))
         add_sites(self.links[0], weight, sites, precision, pull[0])
         log_det = self.factor.update(precision)
@@ -113,6 +113,19 @@ class Field:
         """Return A times each of some vectors like u."""
         entries, _, loads = self.links[view]
         return floats(np.einsum("vai,ai->vi", vectors.take(entries, axis=1), loads))
+
+    def products(
+        self, precision: Floats, levels: Integers, vectors: Floats, size: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return X' T X; the same with u integrated out; and how u falls as each column rises.
+
+        X has the categories' indicators, and ends with the vectors.
+        """
+        apart, cross = np.zeros((size, size)), np.zeros((size, self.factor.size))
+        project(self.links[0], precision, levels, floats(vectors), apart, cross)
+        apart += apart.T - np.diag(apart.diagonal())
+        falls = self.factor.solve(cross)
+        return apart, apart - np.einsum("am,bm->ab", cross, falls), falls
 
 
 def mixed(mixing: Any, values: Floats) -> Any:

@@ -5,7 +5,7 @@ stretched until it matches the mean and covariance that it finds there (Naylor a
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -19,7 +19,7 @@ from vebpm_py._solve.solution import Solution
 
 _POWER = 0.4  # Of an sd whose posterior reaches 0. It makes a half-normal nearly symmetric.
 _CLEAR_OF_ZERO = 2.5  # In standard errors.
-_ROUNDS, _SETTLED, _TIGHT = 8, 0.35, 0.12
+_ROUNDS, _SETTLED, _TIGHT = 7, 0.35, 0.12
 _LEAST_WEIGHT = 1e-3
 _DRAWS = 4000
 
@@ -43,6 +43,10 @@ class Scales:
         )
         return cls(places, sines, is_var, clear)
 
+    @property
+    def is_unbounded(self) -> Booleans:
+        return self.is_log | (self.sines > 0)
+
     def z(self, theta: Floats) -> Floats:
         sd = np.where(self.is_var, theta**0.5, theta)
         own = np.where(self.is_log, np.log(sd), sd**_POWER)
@@ -61,10 +65,10 @@ class Scales:
 
 @cache
 def _rule(size: int, fine: bool) -> tuple[Floats, Floats]:
-    """Return points and weights for a standard normal: a product rule, or INLA's composite design."""
+    """Return points and weights for a standard normal: a product, or INLA's composite design."""
     if size < 3 or (fine and size == 3):
         z, weights = np.polynomial.hermite_e.hermegauss(
-            (9, 6, 3)[size - 1] if fine else (5, 4)[size - 1]
+            (9, 7, 3)[size - 1] if fine else (5, 4)[size - 1]
         )
         weights = np.prod(list(product(weights, repeat=size)), axis=1)
         return np.array(list(product(z, repeat=size))), weights / weights.sum()
@@ -92,19 +96,13 @@ def _first_guess(
     errors = np.fmin(np.where(scales.is_var & ~(errors > 0), at_zero, errors), 1 + own)
     errors = np.where(scales.sines, errors.clip(0, 1), errors)
     start = np.where(scales.sines, own.clip(errors, np.pi - errors), np.maximum(own, 0.6 * errors))
-    mean, slopes = (
-        scales.z(start),
-        (scales.z(start * (1 + 1e-6)) - scales.z(start)) / (1e-6 * start),
+    mean = scales.z(start)
+    slopes = (scales.z(start * (1 + 1e-6)) - mean) / (1e-6 * start)
+    spread = np.minimum(errors * slopes, np.where(scales.is_unbounded, 1.3, 0.3 * mean))
+    inside = np.where(start == own, 1 / errors, 0)
+    correlation = 0.97 * np.nan_to_num(
+        covariance[np.ix_(places, places)] * np.outer(inside, inside)
     )
-    spread = np.minimum(
-        errors * slopes, np.where(scales.is_log | (scales.sines > 0), 1.3, 0.3 * mean)
-    )
-    correlation = (
-        covariance[np.ix_(places, places)]
-        / np.outer(errors, errors)
-        * np.outer(start == own, start == own)
-    )
-    correlation = np.nan_to_num(correlation) * 0.97
     np.fill_diagonal(correlation, 1)
     if np.linalg.eigvalsh(correlation)[0] <= 0.01:
         correlation = np.eye(places.size)
@@ -115,32 +113,31 @@ def _first_guess(
 def joint_nodes(
     model: Model, solution: Solution, wanted: Booleans, tilts: Floats, batch: Batch
 ) -> Nodes:
-    """Refit a batch of one column at its nodes. If it is not wanted, the estimate is the one node."""
+    """Refit a batch of one column at its nodes. One that is not wanted keeps its estimates."""
     best, chosen = solution[batch.columns], wanted[batch.columns]
     scales, theta = Scales.of(model, best), best.theta[:, None]
     if not (chosen[0] and scales.places.size):
         return refitted(model, best, chosen, tilts, batch, theta, np.ones((1, 1)))[0]
     mean, covariance = _first_guess(model, best, scales, batch)
-    tight = (covariance.diagonal() ** 0.5 < _TIGHT).all() and (
-        scales.is_log | (scales.sines > 0)
-    ).all()
-    for attempt in range(_ROUNDS):
-        last = tight or attempt == _ROUNDS - 1
-        nodes, z, root = _weighed(
-            model, best, tilts, batch, scales, (mean, covariance), fine=last and not tight
-        )
-        if last:
-            break
-        # Some of the old covariance stays, or weight on a few nodes would collapse the rule.
-        shift = nodes.weight[0] @ z - mean
-        found = np.cov(z.T, aweights=nodes.weight[0], bias=True).reshape(root.shape)
-        whiten = np.linalg.inv(root)
-        stretch = np.linalg.eigvalsh(whiten @ found @ whiten.T)
-        mean, covariance = mean + shift, 0.9 * found + 0.15 * covariance
-        if max(np.linalg.norm(whiten @ shift), abs(np.log(stretch)).max() / 2) < _SETTLED:
-            wider = mean, 1.2 * covariance  # A rule that is too wide errs less.
-            nodes = _weighed(model, best, tilts, batch, scales, wider, fine=True)[0]
-            break
+    weigh = partial(_weighed, model, best, tilts, batch, scales)
+    if scales.is_unbounded.all() and (covariance.diagonal() < _TIGHT**2).all():
+        nodes = weigh((mean, covariance), fine=False)[0]
+    else:
+        for _ in range(_ROUNDS):
+            nodes, z = weigh((mean, covariance), fine=False)
+            shift, whiten = (
+                nodes.weight[0] @ z - mean,
+                np.linalg.inv(np.linalg.cholesky(covariance)),
+            )
+            found = np.cov(z.T, aweights=nodes.weight[0], bias=True).reshape(covariance.shape)
+            stretch = np.log(np.linalg.eigvalsh(whiten @ found @ whiten.T)) / 2
+            # Some of the old covariance stays, or weight on a few nodes would collapse the rule.
+            mean, covariance = mean + shift, 0.9 * found + 0.15 * covariance
+            if np.linalg.norm(whiten @ shift) < _SETTLED and abs(stretch).max() < _SETTLED:
+                break
+        # On a log scale the tails are heavier than a normal's.
+        widths = np.where(scales.is_unbounded, 1.1, 1)
+        nodes = weigh((mean, covariance * np.outer(widths, widths)), fine=True)[0]
     weight = np.where(nodes.weight > _LEAST_WEIGHT / nodes.weight.size, nodes.weight, 0)
     return replace(nodes, weight=weight / weight.sum())
 
@@ -153,7 +150,7 @@ def _weighed(
     scales: Scales,
     normal: tuple[Floats, Floats],
     fine: bool,
-) -> tuple[Nodes, Floats, Floats]:
+) -> tuple[Nodes, Floats]:
     """Place a rule for a normal distribution, and weigh its nodes by the posterior over that."""
     (points, weight), root = _rule(scales.places.size, fine), np.linalg.cholesky(normal[1])
     z, theta = normal[0] + points @ root.T, best.theta[:, None].repeat(len(points), axis=1)
@@ -164,7 +161,7 @@ def _weighed(
     )
     logs = logs + found[0]
     weight = np.exp(logs - logs.max()) if logs.max() > -np.inf else weight
-    return replace(nodes, weight=weight[None] / weight.sum()), z, root
+    return replace(nodes, weight=weight[None] / weight.sum()), z
 
 
 @np.errstate(all="ignore")

@@ -178,9 +178,9 @@ def nodes_of(
             apart = (apart[..., None] + sd.log_likelihood(nodes)[:, None]).reshape(weight.shape)
     if len(sds) > 1:  # The far corners cost the most.
         weight = np.where(weight > 1e-9, weight, 0)
-    nodes, logs = refitted(model, best, wanted, tilts, batch, theta, weight)
-    weight = _joint(nodes.weight, logs - apart) if model.sds else nodes.weight
-    return replace(nodes, of_var=of_var, weight=weight)
+    found, logs = refitted(model, best, wanted, tilts, batch, theta, weight)
+    weight = _joint(found.weight, logs - apart) if model.sds else found.weight
+    return replace(found, of_var=of_var, weight=weight)
 
 
 def refitted(
@@ -192,7 +192,7 @@ def refitted(
     theta: Floats,
     weight: Floats,
 ) -> tuple[Nodes, Floats]:
-    """Refit the coefficients at the variances of each node with a weight; give its likelihood too."""
+    """Refit the coefficients at each node that has a weight, and give its likelihood too."""
     silent = (best.theta == -np.inf) & wanted[:, None]
     start, free = np.where(silent, 0, best.theta), (best.free | silent) & wanted[:, None]
     free[:, list(model.variances.values())] = False
@@ -207,10 +207,21 @@ def refitted(
     if model.sds and silent.any():
         # Half an event would draw the weight to ever larger sds, so a silent level has no say.
         without = best.theta, free & ~silent, best.scales
-        batch.run(model, refit_columns, without, np.zeros(start.shape), theta.copy(), flat, logs)
+        batch.run(
+            model,
+            refit_columns,
+            without,
+            np.zeros(start.shape),
+            theta.copy(),
+            flat,
+            logs,
+            at_nodes=True,
+        )
     if used.any():
         own, given = logs.copy() if silent.any() else logs, (start, free, best.scales)
-        batch.run(model, refit_columns, given, floats(silent @ tilts), theta, flat, own)
+        batch.run(
+            model, refit_columns, given, floats(silent @ tilts), theta, flat, own, at_nodes=True
+        )
     theta = np.where(used[..., None], theta, start[:, None])
     return Nodes(model, 1, weight, theta, expansion, free, _NO_LEVELS), logs
 
@@ -259,7 +270,7 @@ def _with_sites(nodes: Nodes, sites: Sites) -> Nodes:
     for node in np.flatnonzero(weight):
         # One node alone is a plug-in posterior, which should be sharp.
         sites.settle(
-            nodes.model, nodes.theta[0, node], 1e-4 * sites.weight.size * (weight.max() < 1)
+            nodes.model, nodes.theta[0, node], 1e-5 * sites.weight.size * (weight.max() < 1)
         )
         found[0, node] = *sites.sites, sites.weight
     return replace(nodes, levels=found)

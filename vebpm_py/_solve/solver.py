@@ -11,7 +11,7 @@ from vebpm_py._data.gate import Data
 from vebpm_py._model.model import Model
 from vebpm_py._solve.batches import Batch, over_batches
 from vebpm_py._solve.coordinate_ascent import CONVERGED, MAX_SD, NO_COUNTS
-from vebpm_py._solve.effect_search import from_rows, from_runs, settle
+from vebpm_py._solve.effect_search import finish, from_rows, from_runs, look_again
 from vebpm_py._solve.intervals import profile_columns
 from vebpm_py._solve.solution import (
     SAMPLE_TOL,
@@ -102,7 +102,8 @@ def _maximise(model: Model, effort: Effort, start: Floats | None, batch: Batch) 
     tol = effort.tolerance(model, batch)
     found = search(model, batch, guess, tol, _RIVAL_NATS, effort.steps, start)
     if model.sds and not model.apart:
-        settle(model, batch, found, tol)
+        look_again(model, batch, found, tol)
+        finish(model, batch, found)
     return replace(found, trace=found.trace[:, : found.n_iter.max() + 1].copy())
 
 
@@ -140,10 +141,8 @@ def _intervals(model: Model, effort: Effort, solution: Solution, z: float, batch
         room = MAX_MEAN * float(model.design.outlying.max(initial=1) if name is None else 1)
         centres = floats(estimates[:, k])
         if j in model.sds:
-            room, centres = (
-                np.pi if model.parameter(j).sines else MAX_SD,
-                best.theta[:, j] + 0 * centres,
-            )
+            room = np.pi if model.angles[j] else MAX_SD
+            centres = np.where(np.isnan(centres), np.nan, best.theta[:, j])
         found, guesses = (theta, free, best.scales, best.value), (centres, reach)
         batch.run(own, profile_columns, limits, (j, z, room), found, guesses, ends[k])
         ends[k] = (

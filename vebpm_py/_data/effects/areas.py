@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, Integers, Numbers
+from vebpm_py._common.arrays import Floats, Integers, Numbers, add_up
 from vebpm_py._data.checks import Policy, is_instance, is_sparse
-from vebpm_py._data.effects.effect import Effect, Given, read_labels
+from vebpm_py._data.effects.effect import Effect, Given, plain_labels, read_labels
 from vebpm_py._kernels.sites.factor import Factor
 
 MAX_PARTS = 500
@@ -29,8 +29,8 @@ class Neighbours(Given):
         Each row's area.
     pairs : array_like, data frame or sparse matrix
         Two columns of labels, in either order and with any repeats; or an adjacency matrix, whose
-        entries other than 0 mark neighbours. That is a data frame with the areas as its columns,
-        or else the areas are its positions from 0, or first appear in its order and are sorted.
+        entries other than 0 mark neighbours. That is a data frame labelled by the areas. If it has
+        no labels, the areas are its positions from 0, or first appear in its order and are sorted.
     var : float, optional
         Hold the variance at this value.
 
@@ -61,6 +61,12 @@ class Neighbours(Given):
                 f"no area of effects[{name!r}] occurs in its pairs: the areas have labels such as "
                 f"{seen[:1].tolist()}, and the pairs {named[:1].tolist()}"
             )
+        alone, spare = seen[~seen.isin(named)], named[~named.isin(seen)]
+        if (respelt := plain_labels(alone).isin(plain_labels(spare))).any():
+            raise ValueError(
+                f"the area {alone[respelt].tolist()[0]!r} of effects[{name!r}] is spelt otherwise "
+                f"in its pairs, which have labels such as {spare[:1].tolist()[0]!r}"
+            )
         levels = seen if named.isin(seen).all() else seen.union(named)
         codes = np.append(levels.get_indexer(seen), len(levels))[codes]
         ends = np.sort(levels.get_indexer(named)[ends], axis=0)
@@ -73,36 +79,51 @@ class Neighbours(Given):
 def _read_pairs(name: Any, pairs: Any, seen: Any, codes: Integers) -> tuple[Any, Integers]:
     """Return the labels that the pairs name, and 2 x pairs of places among them."""
     import pandas as pd
+
+    table, subject = pairs, f"the pairs of effects[{name!r}]"
+    wrong = f"{subject} must be two columns of labels or a square adjacency matrix"
+    if not (is_sparse(pairs) or isinstance(pairs, pd.DataFrame)):
+        try:
+            polars = is_instance(pairs, "polars", "DataFrame")
+            table = pd.DataFrame(pairs.to_dict(as_series=False) if polars else pairs)
+        except (TypeError, ValueError):
+            raise ValueError(f"{wrong}, but are a {type(pairs).__name__}") from None
+    if not is_sparse(table) and table.isna().any(axis=None):
+        raise ValueError(f"{subject} lack a value in row {table.isna().any(axis=1).argmax()}")
+    # The one adjacency matrix with two columns would otherwise be read as the areas 0 and 1.
+    if table.shape[1] == 2 and not (is_sparse(table) or np.array_equal(table, [[0, 1], [1, 0]])):
+        both = pd.concat([table.iloc[:, 0], table.iloc[:, 1]])
+        named, ends, _ = read_labels(name, both, None, Policy(), ".pairs")
+        return named, ends.reshape(2, -1)
+    if not 0 < table.shape[0] == table.shape[1]:
+        raise ValueError(f"{wrong}, but have shape {table.shape}")
+    return _read_adjacency(name, table, seen, codes)
+
+
+def _read_adjacency(name: Any, table: Any, seen: Any, codes: Integers) -> tuple[Any, Integers]:
+    import pandas as pd
     from scipy import sparse
 
-    table = pairs
-    if is_instance(pairs, "polars", "DataFrame"):
-        table = pd.DataFrame(pairs.to_dict(as_series=False))
-    elif not (is_sparse(pairs) or isinstance(pairs, pd.DataFrame)):
-        table = pd.DataFrame(pairs if isinstance(pairs, np.ndarray | dict) else list(pairs))
-    size, width = table.shape
-    if width == 2 and not is_sparse(table) and not np.array_equal(table, [[0, 1], [1, 0]]):
-        both = pd.concat([table.iloc[:, 0], table.iloc[:, 1]])
-        named, ends, _ = read_labels(f"{name}'s pairs", both, None, Policy(has_options=False))
-        return named, ends.reshape(2, -1)
-    if size != width:
-        raise ValueError(
-            f"the pairs of effects[{name!r}] must be two columns of labels or a square adjacency "
-            f"matrix, but have shape {table.shape}"
+    places = pd.RangeIndex(table.shape[0])
+    axes = [] if is_sparse(table) else [own for own in table.axes if not own.equals(places)]
+    links = sparse.coo_array(table if is_sparse(table) else table.to_numpy(float))
+    ends, unclear = np.array(links.nonzero(), np.int64), False
+    named = axes[0] if axes else places
+    if len(axes) == 2:  # A file's header is text where its first column is numbers.
+        rows, columns = map(plain_labels, axes)
+        unclear = not (rows.is_unique and columns.is_unique and columns.isin(rows).all())
+        ends[1] = 0 if unclear else rows.get_indexer(columns)[ends[1]]
+    elif not (axes or (seen.isin(places).all() and min(seen) != 1)):
+        # Areas that are numbered from 1 could be positions or not.
+        named, unclear = (
+            seen,
+            len(seen) != len(places) or bool((np.diff(pd.unique(codes)) < 0).any()),
         )
-    named = pd.RangeIndex(size) if is_sparse(table) else table.columns
-    if not is_sparse(table) and table.index.isin(named).all():
-        table = table.loc[named]
-    ends = np.array(
-        sparse.coo_array(table if is_sparse(table) else table.to_numpy(float)).nonzero(), np.int64
-    )
-    if isinstance(named, pd.RangeIndex) and not seen.isin(named).all():
-        if len(seen) != size or (np.diff(pd.unique(codes)) < 0).any():
-            raise ValueError(
-                f"the adjacency matrix of effects[{name!r}] does not say which of its {size} rows is "
-                "which area; give it as a data frame with the areas as index and columns"
-            )
-        named = seen
+    if unclear or not named.is_unique:
+        raise ValueError(
+            f"the adjacency matrix of effects[{name!r}] does not say which row is which area; "
+            "give it as a data frame with the areas as index and columns"
+        )
     return named, ends
 
 
@@ -121,8 +142,8 @@ def _scaled(name: Any, size: int, ends: Integers) -> tuple[Floats, Floats, list[
         )
     parts = [np.flatnonzero(part == k) for k in np.flatnonzero(sizes > 1)]
     own = np.where(sizes > 1, _RIDGE / sizes, 1.0)[part]
-    factor = Factor(size, *_links(size, ends), parts)
-    factor.update(np.bincount(factor.places, _precision(own, np.ones(ends.shape[1]))))
+    factor = Factor(size, _links(size, ends), parts)
+    factor.update(add_up(factor.places, _precision(own, np.ones(ends.shape[1]))))
     variances = factor.covariances()[factor.places[:size]]
     scales = np.exp(np.bincount(part, np.log(variances), count) / sizes)
     return scales[part[ends[0]]], own * scales[part], parts

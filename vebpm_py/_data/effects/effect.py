@@ -111,6 +111,11 @@ class Effect(ABC):
         """Return the parameters as users see them, along the last axis."""
         return theta**2
 
+    def tidied(self, theta: Floats) -> Floats:
+        """Return one theta that means the same, with each angle from 0 to pi."""
+        angles = [own.sines > 0 for own in self.parameters]
+        return np.where(angles, np.arccos(np.cos(np.where(angles, theta, 0))), theta)
+
     def held_theta(self, k: int, value: Floats) -> Floats:
         """Return the entry of theta at which the k-th estimate has this value."""
         return np.sqrt(value)
@@ -130,6 +135,10 @@ class Effect(ABC):
     @abstractmethod
     def read_new(self, given: Any, policy: Policy) -> Self:
         """Do `for_new` on labels, or on what the user made this effect from."""
+
+    def at_levels(self, given: Any, policy: Policy) -> Self:
+        """Do `read_new` for a question about the levels, which needs no values of rows."""
+        return self.read_new(given, policy)
 
     def unknown(self, rows: int) -> Self:
         """Return this effect on new rows whose level is not known."""
@@ -154,10 +163,10 @@ class Given(ABC):
 
 
 def read_labels(
-    name: Any, labels: Numbers, rows: int | None, policy: Policy
+    name: Any, labels: Numbers, rows: int | None, policy: Policy, part: str = ""
 ) -> tuple[Any, Integers, Booleans]:
     """Return an effect's levels, each row's place among them, and which rows have one."""
-    argument = f"effects[{name!r}]"
+    argument = f"effects[{name!r}]{part}"
     labels = labels.compute() if is_dask(labels) else labels
     if not (isinstance(labels, list | tuple | range) or len(np.shape(labels)) == 1):
         got = repr(labels) if np.ndim(labels) == 0 else f"shape {np.shape(labels)}"
@@ -183,10 +192,12 @@ def _positions(fitted: Effect, labels: Any) -> Integers:
     levels = fitted.levels
     if levels.dtype == np.float32 and labels.dtype.kind == "f":
         labels = labels.astype(np.float32)
+    if levels.dtype.kind in "iu" and levels.dtype.itemsize < 8:  # Or larger labels wrap around.
+        levels = levels.astype(np.int64)
     found: Integers = levels.get_indexer(labels)
     unseen = labels[found < 0]
     if unseen.size and unseen.inferred_type != levels.inferred_type:
-        mistaken = _plain(unseen).isin(_plain(levels))
+        mistaken = plain_labels(unseen).isin(plain_labels(levels))
     else:
         mistaken = np.full(
             unseen.size,
@@ -194,16 +205,18 @@ def _positions(fitted: Effect, labels: Any) -> Integers:
         )
     if mistaken.any():
         raise TypeError(
-            f"effects[{fitted.name!r}] has the label {unseen[mistaken].tolist()[0]!r}, but the fit's "
-            f"are of another type, such as {levels[:1].tolist()[0]!r}"
+            f"effects[{fitted.name!r}] has the label {unseen[mistaken].tolist()[0]!r}, but "
+            f"the fit's are of another type, such as {levels[:1].tolist()[0]!r}"
         )
     return found
 
 
-def _plain(labels: Any) -> Any:
+def plain_labels(labels: Any) -> Any:
     """Return labels as numbers where they read as one, and else as text."""
     import pandas as pd
 
-    text = pd.Index(map(str, labels.tolist()), object).str.removesuffix(" 00:00:00")
+    text: Any = pd.Index(list(map(str, labels.tolist())), dtype=object).str.removesuffix(
+        " 00:00:00"
+    )
     numbers = pd.to_numeric(text, errors="coerce")
     return text.where(numbers.isna(), numbers)

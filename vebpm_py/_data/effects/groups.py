@@ -70,7 +70,8 @@ class Groups(Given):
             ) from None
         if slopes.coding.categories or len(slopes.values) + self.intercept > MAX_WIDTH:
             raise ValueError(
-                f"the slopes of effects[{name!r}] must be numbers, and at most {MAX_WIDTH} with the intercept"
+                f"the slopes of effects[{name!r}] must be numbers, "
+                f"and at most {MAX_WIDTH} with the intercept"
             )
         centred = self.intercept and self.var is None  # A held variance is that where slopes are 0.
         return Grouping(
@@ -105,7 +106,9 @@ class Grouping(Effect):
         sds += [Parameter(f"var[{name}:{term}]") for term in terms[1:]]
         # These powers make the prior uniform over correlation matrices.
         return *sds, *(
-            Parameter(f"cor[{name}:{terms[b]},{terms[a]}]", width - 1 - b, not (self.centred or b))
+            Parameter(
+                f"cor[{name}:{terms[b]},{terms[a]}]", int(width - 1 - b), not (self.centred or b)
+            )
             for a, b in zip(*np.tril_indices(width, -1), strict=True)
         )
 
@@ -154,8 +157,16 @@ class Grouping(Effect):
         var = covariance.diagonal(axis1=-2, axis2=-1)
         return np.concatenate([var, covariance[..., a, b] / np.sqrt(var[..., a] * var[..., b])], -1)
 
+    def tidied(self, theta: Floats) -> Floats:
+        """A sine's sign carries on along its row, so the angles come from the rows again."""
+        rows = self.mixing(np.append(np.ones(self.width), theta[self.width :]))
+        rows *= np.where(rows.diagonal() < 0, -1, 1)
+        pairs = zip(*np.tril_indices(self.width, -1), strict=True)
+        angles = [np.arctan2(np.linalg.norm(rows[a, b + 1 :]), rows[a, b]) for a, b in pairs]
+        return np.append(theta[: self.width], angles)
+
     def held_theta(self, k: int, value: Floats) -> Floats:
-        return np.sqrt(value) / self.to_user[k, k] if k < self.width else np.arccos(value)  # type: ignore[no-any-return]
+        return np.sqrt(value) / self.to_user[k, k] if k < self.width else np.arccos(value)
 
     def for_rows(self, weight: Floats) -> Self:
         if self.slopes is None:
@@ -166,7 +177,10 @@ class Grouping(Effect):
         if (flat := (ends if self.intercept else scale) == 0).any():
             term = self.terms[self.intercept + flat.argmax()]
             raise ValueError(f"the slope {term!r} of effects[{self.name!r}] is constant; drop it")
-        return replace(self, units=np.array([centre, scale]))
+        found = replace(self, units=np.array([centre, scale]))
+        if np.linalg.matrix_rank(found.values[:, weight > 0], rtol=1e-7) < self.width:
+            raise ValueError(f"the slopes of effects[{self.name!r}] are collinear; drop one")
+        return found
 
     def read_new(self, given: Any, policy: Policy) -> Self:
         given = given if isinstance(given, Groups) else Groups(given)
@@ -175,6 +189,11 @@ class Grouping(Effect):
             raise ValueError(f"effects[{self.name!r}] of new rows must be {form}, as in the fit")
         new: Any = replace(given, intercept=True)._read(self.name, None, policy, self.slopes)
         return replace(self.for_new(new), slopes=new.slopes)
+
+    def at_levels(self, given: Any, policy: Policy) -> Self:
+        labels = given.labels if isinstance(given, Groups) else given
+        new: Any = Groups(labels)._read(self.name, None, policy)
+        return self.for_new(new)
 
     def unknown(self, rows: int) -> Self:
         if self.slopes is not None:

@@ -11,6 +11,7 @@ from vebpm_py._data.checks import Policy
 from vebpm_py._data.effects.effect import Effect, Given, Parameter, read_labels
 
 _MOST_RHO = 1 - 1e-7  # At 1 the precision would be infinite.
+_ROUNDING = 1e-6  # Times this close, for their usual gap, differ by rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +60,12 @@ class AR1(Given):
             )
         if self.by is None:
             return Series(name, times, codes, labelled)
-        owners, owner, owned = read_labels(name, self.by, codes.size, policy)
+        owners, owner, owned = read_labels(name, self.by, codes.size, policy, ".by")
         labelled = labelled & owned
         keys, own = np.unique((owner * len(times) + codes)[labelled], return_inverse=True)
         codes[:], codes[labelled] = keys.size, own
-        levels = pd.MultiIndex([owners, times], np.divmod(keys, max(len(times), 1)))
-        return Series(name, levels, codes, labelled)
+        places: Any = np.divmod(keys, max(len(times), 1))
+        return Series(name, pd.MultiIndex([owners, times], places), codes, labelled)
 
 
 def _as_numbers(times: Any) -> Floats:
@@ -72,9 +73,9 @@ def _as_numbers(times: Any) -> Floats:
     import pandas as pd
 
     if isinstance(times, pd.PeriodIndex):
-        return np.asarray(times.asi8, float)  # type: ignore[attr-defined]
+        return np.asarray(times.asi8, float)
     if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
-        return np.asarray((times - times.min()) / pd.Timedelta(days=1), float)
+        return np.asarray((times.values - times.values[0]) / np.timedelta64(1, "D"), float)
     return np.asarray(times, float) if times.dtype.kind in "iuf" else np.full(len(times), np.nan)
 
 
@@ -122,20 +123,24 @@ class Series(Effect):
 
     def precision(self, theta: Any) -> Any:
         _, lengths, kinds = self._chain
-        rho = _MOST_RHO * np.exp(lengths * np.log(np.cos(theta[1] / 2) ** 2))
+        rho = (
+            _MOST_RHO
+            * np.exp(lengths * np.log(np.cos(theta[1] / 2) ** 2))
+            * (theta[1].real != np.pi)
+        )
         link = rho / (1 - rho * rho)
         half = 0.5 + np.append(rho * link, 0)
         return np.append(half[self._beside[0]] + half[self._beside[1]], (-link)[kinds])
 
     def estimates(self, theta: Any) -> Any:
         sd, angle = theta[..., 0], theta[..., 1]
-        rho = _MOST_RHO * np.exp(np.log(np.cos(angle / 2) ** 2) / self.gap)
+        rho = np.exp(np.log(_MOST_RHO * np.cos(angle / 2) ** 2) / self.gap)
         return np.stack([sd**2, np.where(angle == np.pi, 0, rho)], -1)
 
     def held_theta(self, k: int, value: Floats) -> Floats:
         if k == 0:
             return np.sqrt(value)
-        return 2 * np.arccos(np.minimum(value / _MOST_RHO, 1) ** (self.gap / 2))  # type: ignore[no-any-return]
+        return 2 * np.arccos(np.minimum(value**self.gap / _MOST_RHO, 1) ** 0.5)
 
     def for_rows(self, weight: Floats) -> Self:
         lengths = self._steps(np.bincount(self.codes, weight, self.size)[:-1] > 0)[2]
@@ -143,14 +148,29 @@ class Series(Effect):
             raise ValueError(
                 f"effects[{self.name!r}] needs a series with counts at two times or more"
             )
-        return replace(self, gap=float(np.median(lengths)))
+        return replace(self, gap=float(np.median(lengths[lengths > _ROUNDING * lengths.mean()])))
+
+    def _in_zone(self, zone: Any) -> Self:
+        times = self.levels.levels[1] if self.levels.nlevels > 1 else self.levels
+        if getattr(times, "tz", None) is None:
+            return self
+        times = times.tz_convert(zone)
+        return replace(
+            self,
+            levels=self.levels.set_levels(times, level=1) if self.levels.nlevels > 1 else times,
+        )
 
     def read_new(self, given: Any, policy: Policy) -> Self:
         given = given if isinstance(given, AR1) else AR1(given)
         if (given.by is None) != (self.levels.nlevels == 1):
             form = "times alone" if self.levels.nlevels == 1 else "AR1(time, by=...)"
             raise ValueError(f"effects[{self.name!r}] of new rows must be {form}, as in the fit")
-        found = self.for_new(given._read(self.name, None, policy))
+        new: Any
+        new, zone = (
+            given._read(self.name, None, policy),
+            getattr(self.levels.get_level_values(-1), "tz", None),
+        )
+        found = self.for_new(new if zone is None else new._in_zone(zone))
         if not np.isfinite(_as_numbers(found.levels.get_level_values(-1))).all():
             raise TypeError(
                 f"the times of effects[{self.name!r}] are not of the same kind as the fit's"

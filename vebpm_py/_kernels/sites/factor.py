@@ -7,10 +7,10 @@ import numpy as np
 
 from vebpm_py._common.arrays import Floats, Integers
 from vebpm_py._kernels.elementary import logarithm
-from vebpm_py._kernels.sites.takahashi import count_entries, invert_on_pattern
+from vebpm_py._kernels.sites.takahashi import count_work, invert_on_pattern
 
-MAX_ENTRIES = 20_000_000
-"""The most entries of a factor: a map of about 500 x 500 areas, or a dense block of 6,000."""
+MAX_WORK = 10**10
+"""The most multiplications in a factoring: a map of 500 x 500 areas, or a dense block of 3,900."""
 
 
 class Factor:
@@ -20,11 +20,11 @@ class Factor:
     value goes. They may repeat, and include the diagonal.
     """
 
-    def __init__(self, size: int, i: Integers, j: Integers, sums: Sequence[Integers] = ()) -> None:
+    def __init__(self, size: int, pairs: Any, sums: Sequence[Integers] = ()) -> None:
         from scipy import sparse
 
         # Asking for the index too makes NumPy merge sorted runs, which these mostly are.
-        keys = np.maximum(i, j) * size + np.minimum(i, j)
+        keys = np.maximum(*pairs) * size + np.minimum(*pairs)
         keys, _, self.places = np.unique(keys, return_index=True, return_inverse=True)
         self.columns, self.rows = np.divmod(keys, size)
         starts = self.columns.searchsorted(np.arange(size + 1))
@@ -61,7 +61,9 @@ class Factor:
 
     def solve(self, vectors: Floats) -> Floats:
         """Return the covariance times each row."""
-        found = np.array([self._solver.solve(own) for own in vectors]).reshape(vectors.shape)
+        found: Floats = np.array([self._solver.solve(own) for own in vectors]).reshape(
+            vectors.shape
+        )
         if len(self._whitened):
             found -= np.einsum(
                 "va,am->vm", np.einsum("vm,am->va", vectors, self._whitened), self._whitened
@@ -72,9 +74,9 @@ class Factor:
         """Return the covariance at each entry of M."""
         if "_on_factor" not in vars(self):
             self._locate()
-        found = np.empty(self._lower.nnz + self.size)
-        invert_on_pattern(*self._pattern, self._lower.data, self._pivots, found)
-        found = found[self._on_factor]
+        every = np.empty(self._lower.nnz + self.size)
+        invert_on_pattern(*self._pattern, self._lower.data, self._pivots, every)
+        found: Floats = every[self._on_factor]
         for own in self._whitened:
             found -= own[self.rows] * own[self.columns]
         return found
@@ -99,23 +101,23 @@ class Factor:
 
 
 def _refuse_large(upper: Any) -> None:
-    """Count the factor's entries in the given order, and then in a quick approximation to qdldl's."""
+    """Count the work in the given order, and then in one much like qdldl's."""
     from scipy import sparse
     from scipy.sparse.linalg import spilu
 
     def is_small(matrix: Any) -> bool:
-        pattern = (own.astype(np.int64) for own in (matrix.indptr, matrix.indices))
-        return count_entries(*pattern, MAX_ENTRIES) <= MAX_ENTRIES
+        starts, rows = (own.astype(np.int64) for own in (matrix.indptr, matrix.indices))
+        return count_work(starts, rows, MAX_WORK) <= MAX_WORK
 
     size = upper.shape[0]
-    if size * size <= 2 * MAX_ENTRIES or is_small(upper):
+    if size**3 <= 6 * MAX_WORK or is_small(upper):
         return
     whole = sparse.csc_matrix(upper + upper.T + size * sparse.identity(size))
     # With everything dropped, only SuperLU's ordering is computed.
-    options = {"drop_tol": 1, "fill_factor": 1, "diag_pivot_thresh": 0}
+    options: Any = {"drop_tol": 1, "fill_factor": 1, "diag_pivot_thresh": 0}
     order = np.argsort(spilu(whole, **options, options={"SymmetricMode": True}).perm_c)
     if not is_small(whole[order][:, order]):
         raise ValueError(
             f"the {size:,} levels of the effects are so linked that their factor would pass the "
-            f"limit of {MAX_ENTRIES:,} entries; merge rare levels, or drop a crossed effect"
+            f"limit of {MAX_WORK:.0e} multiplications; merge rare levels, or drop a crossed effect"
         )

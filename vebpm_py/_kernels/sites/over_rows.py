@@ -65,7 +65,7 @@ def renew_sites(
     """Take each site out of its row's margin, call the row function there, and find the new site.
 
     The rows are x, eta, weight and var; then come their sites and margins. The sums are the rows'
-    part of the objective, and a bound on how far that is from its value when the sites have settled.
+    part of the objective, and a bound on how far that is from its value at the fixed point.
     """
     (x, eta, weight, var), (sites, moments) = rows, current
     cavity, terms = np.empty((4, _BLOCK)), room_for_terms(_BLOCK)

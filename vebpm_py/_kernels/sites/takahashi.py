@@ -1,4 +1,4 @@
-"""What sparse libraries lack: a factor's size before it is made, and the inverse on its pattern."""
+"""What sparse libraries lack: a factor's cost before it is made, and the inverse on its pattern."""
 
 import numpy as np
 
@@ -7,21 +7,23 @@ from vebpm_py._kernels.lanes import WIDTH, first, load, spread, store, total, wh
 
 
 @kernel
-def count_entries(starts: Indices, rows: Indices, limit: int) -> int:
-    """Count the entries below the diagonal of a CSC pattern's factor, until they pass the limit."""
-    size, count = starts.size - 1, 0
-    parent, seen = np.full(size, -1), np.full(size, -1)
+def count_work(starts: Indices, rows: Indices, limit: int) -> int:
+    """Count the multiplications that factoring a CSC pattern takes, until they pass the limit."""
+    size, work = starts.size - 1, 0
+    parent, seen, counts = np.full(size, -1), np.full(size, -1), np.zeros(size, np.int64)
     for k in range(size):
         seen[k] = k
-        for i in rows[starts[k] : starts[k + 1]]:
+        for p in range(starts[k], starts[k + 1]):
+            i = rows[p]
             while i < k and seen[i] != k:  # Row k has an entry all the way up the elimination tree.
-                seen[i], count = k, count + 1
+                seen[i], counts[i] = k, counts[i] + 1
+                work += counts[i]
                 if parent[i] < 0:
                     parent[i] = k
                 i = parent[i]
-        if count > limit:
+        if work > limit:
             break
-    return count
+    return work
 
 
 @kernel
