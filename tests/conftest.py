@@ -1,3 +1,5 @@
+import sys
+
 import matplotlib
 import pytest
 from hypothesis import settings
@@ -13,3 +15,10 @@ settings.load_profile("seeded")
 def scratch_clone(tmp_path, monkeypatch):
     (tmp_path / "validation").symlink_to(ROOT / "validation")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -88,9 +88,7 @@ def importance_sample(fit: Fit, rng: np.random.Generator) -> Sampling:
         field.margins()[:, rows],
     )
     # The log of the sites' integral under the prior.
-    scale = sum(prior.log_det for prior in field.priors) - field.condition(
-        sites.weight, sites.sites
-    )
+    scale = field.log_det - field.condition(sites.weight, sites.sites)
     scale += np.einsum("i,i,i", weight, nu, mean)
     logs, sums = np.empty(count), np.zeros(mean.size)
     for span in chunks(count, max(1, (1 << 18) // max(fit.shape[0], field.factor.size))):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from vebpm_py._kernels.calls import call
-from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, helper, inlined, kernel, merged
+from vebpm_py._kernels.jit import OutMatrix, OutVector, Vector, at, helper, inlined, kernel, merged
 from vebpm_py._kernels.lanes import (
     WIDTH,
     any_of,
@@ -68,17 +68,17 @@ def _store_terms(out: OutMatrix, i: int, terms: Terms) -> None:
 def _interpolate(values: OutMatrix, pieces: int, table: OutVector) -> None:
     """Fill coefficients by piece, power and curve, from six curves' values at the nodes."""
     powers = np.empty(_NODES)
-    for at in range(0, pieces * _NODES, _NODES):
+    for begin in range(0, pieces * _NODES, _NODES):
         for curve in range(6):
-            base = values[curve, at]  # Taken out, so that rounding scales with the variation.
+            base = values[curve, begin]  # Taken out, so that rounding scales with the variation.
             for power in range(_NODES):
                 powers[power] = 0.0 if power else base
             for node in range(1, _NODES):
-                change = values[curve, at + node] - base
+                change = values[curve, begin + node] - base
                 for power in range(_NODES):
                     powers[power] += _TO_POWERS[node, power] * change
             for power in range(_NODES):
-                table[(at + power) * 6 + curve] = powers[power]
+                table[(begin + power) * 6 + curve] = powers[power]
 
 
 @kernel
@@ -138,23 +138,21 @@ def terms_by_count(
     """
     (starts, pieces), size = tables, eta.size
     keys, waiting, count = np.empty(size), np.empty(size, np.uint32), 0
+    opening, first, nodes = np.empty(size, np.uint32), int(starts[-1]), 0
     for i in range(0, size, WIDTH):
         own, cell = load(x, i), floor(load(eta, i)) - _LOWEST_ETA
         fits = (own < _COUNTS) & (own == floor(own)) & (cell >= 0.0) & (cell < _CELLS)
         key = where(fits, own * _CELLS + cell, where(cell > -math.inf, _ALONE, _UNCOUNTED))
         store(keys, i, key)
-        if any_of(gather(starts, key) <= 0.0):
+        if starts[-1] == _PIECE or any_of(gather(starts, key) <= 0.0):
             for row in range(i, min(i + WIDTH, size)):
-                waiting[count] = row
-                count += starts[np.uint32(keys[row])] <= 0
-    opening, first, nodes = np.empty(count, np.uint32), int(starts[-1]), 0
-    for row in waiting[:count]:
-        key = np.uint32(keys[row])
-        if starts[key] <= 0 and key < _ALONE:
-            starts[key] -= uses
-            if starts[key] <= -_NODES:
-                starts[key], opening[nodes // _NODES] = first + 6 * nodes, row
-                nodes += _NODES
+                place = np.uint32(keys[at(row)])
+                if starts[place] <= 0:
+                    waiting[at(count)], count = row, count + 1
+                    starts[place] -= uses
+                    if starts[place] <= -_NODES and place < _ALONE:
+                        starts[place], opening[nodes // _NODES] = first + 6 * nodes, row
+                        nodes += _NODES
     asked, used, starts[-1] = np.empty((3, nodes + count)), nodes, first + 6 * nodes
     for node in range(nodes):
         row = opening[node // _NODES]
@@ -167,8 +165,8 @@ def terms_by_count(
     call(likelihood, (asked[0, :used], asked[1, :used], var, answers))
     _interpolate(answers, nodes // _NODES, pieces[first:])
     for i in range(0, size if starts[-1] > _PIECE else 0, WIDTH):
-        start, at = at_least(gather(starts, load(keys, i)), 0.0), load(eta, i)
-        _store_terms(out, i, polynomials(pieces, start, at - floor(at) - 0.5, 6, _NODES, 6))
+        start, own = at_least(gather(starts, load(keys, i)), 0.0), load(eta, i)
+        _store_terms(out, i, polynomials(pieces, start, own - floor(own) - 0.5, 6, _NODES, 6))
     for k in range(6):
         for i in range(nodes, used):
             out[k, np.uint32(asked[2, i])] = answers[k, i]

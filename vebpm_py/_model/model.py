@@ -47,7 +47,7 @@ class Model:
         """How many of theta's first places never meet in a row. Effects join them all."""
         return 0 if self.sds and not self.apart else len(next(iter(self.categories.values()), ()))
 
-    @property
+    @cached_property
     def sds(self) -> range:
         """Where the effects' `parameters` are in theta: standard deviations, and any angles."""
         return self.design.coding.sds
@@ -71,11 +71,11 @@ class Model:
         sizes = (len(effect.parameters) for effect in self.design.effects)
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=self.sds.start))]
 
-    @property
+    @cached_property
     def on_sites(self) -> bool:
         return self.design.joint and not self.apart
 
-    @property
+    @cached_property
     def in_groups(self) -> bool:
         return self.design.groups is not None
 

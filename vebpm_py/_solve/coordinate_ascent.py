@@ -61,7 +61,7 @@ class Objective(NamedTuple):
 def update_q(objective: Objective, theta: OutVector) -> float:
     """Solve for every row's q under this prior, expand the objective there, and return it."""
     objective.expansion.fill(0.0)
-    _reflect(objective, theta)
+    _reflect(objective.sds, theta)
     if objective.python:
         copy(theta, objective.theta)
         call_python(objective.python)
@@ -121,16 +121,16 @@ def ascend(
 
         # 3. Stop. A step this small is taken on trust: it leaves an error of order tol^2.
         if size <= rules.tol:
-            _reflect(objective, trial)
+            _reflect(objective.sds, trial)
             copy(trial, theta)
             trace[n_iter + 1] = work[-1, -1]
             return _status(theta, free, rules, flat), n_iter + 1
 
 
-@merged
-def _reflect(objective: Objective, theta: OutVector) -> None:
+@helper
+def _reflect(sds: tuple[int, int], theta: OutVector) -> None:
     """Bring back each sd that has stepped past 0, or past its limit."""
-    for j in range(*objective.sds):
+    for j in range(sds[0], sds[1]):
         theta[j] = min(abs(theta[j]), MAX_SD)
 
 

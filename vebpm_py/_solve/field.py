@@ -33,18 +33,20 @@ def _spans(sizes: Sequence[int]) -> list[slice]:
 
 
 class UnitPrior:
-    """One effect's N(0, Q^-1), which is factored again only when Q changes."""
+    """One effect's N(0, Q^-1)."""
 
     def __init__(self, effect: Effect) -> None:
-        self.links = effect.links
+        self.effect, self.links = effect, effect.links
         self.halves = np.where(self.links[0] == self.links[1], 0.5, 1)
-        self.factor = Factor(effect.size, self.links, effect.sums)
-        self.values, self.log_det = np.empty(0), np.nan
 
-    def move(self, values: Floats) -> None:
-        if not np.array_equal(values, self.values):
-            self.values = values
-            self.log_det = self.factor.update(add_up(self.factor.places, values))
+    @cached_property
+    def _factor(self) -> Factor:
+        return Factor(self.effect.size, self.links)
+
+    def solve(self, precision: Floats, vector: Floats) -> Floats:
+        """Return Q^-1 times a vector, with no regard to any sums."""
+        self._factor.prepare(add_up(self._factor.places, precision))
+        return self._factor.solve(vector[None])[0]  # type: ignore[no-any-return]
 
 
 class Field:
@@ -85,6 +87,9 @@ class Field:
         """Take the effects' part of theta."""
         own = [theta[span] for span in self.parameters]
         self.precisions = [effect.precision(t) for effect, t in zip(self.effects, own, strict=True)]
+        self.log_det = sum(
+            float(effect.log_det(t)) for effect, t in zip(self.effects, own, strict=True)
+        )
         self._prior = add_up(
             self._prior_places, np.concatenate(self.precisions), self.factor.rows.size
         )

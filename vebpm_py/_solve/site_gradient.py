@@ -17,7 +17,7 @@ from vebpm_py._solve.sites import Settled, Sites
 
 _EDGE = 1e-5  # So far inside the end of its range, a parameter's gradient shows its curvature.
 _NO_EFFECT = 3e-5  # Below this sd, an effect's angles stay where they are.
-_TINY = 1e-30j
+_TINY = 1e-30
 
 
 def idle_angles(model: Model, theta: Floats) -> Booleans:
@@ -99,9 +99,10 @@ class _Slope(NamedTuple):
 
     k: int
     rows: slice
-    of_loads: Any
-    of_precision: Floats | None
+    of_loads: Any = None
+    of_precision: Floats | None = None
     """Halved on the diagonal, as the links are of one triangle."""
+    of_log_det: float = 0.0
 
 
 def _slopes(field: Field, theta: Floats) -> Iterator[_Slope]:
@@ -109,21 +110,13 @@ def _slopes(field: Field, theta: Floats) -> Iterator[_Slope]:
     first = 0
     for k, effect in enumerate(field.effects):
         rows, own = slice(first, first + effect.width), theta[field.parameters[k]]
-        for p, there in enumerate(own + _TINY * np.eye(own.size)):
+        for p, there in enumerate(own + 1j * _TINY * np.eye(own.size)):
             if p in effect.in_precision:
-                yield _Slope(
-                    k,
-                    rows,
-                    None,
-                    effect.precision(there).imag * field.priors[k].halves / _TINY.imag,
-                )
+                change = effect.precision(there).imag * field.priors[k].halves / _TINY
+                yield _Slope(k, rows, None, change, effect.log_det(there).imag / _TINY)
             else:
-                yield _Slope(
-                    k,
-                    rows,
-                    mixed(effect.mixing(there).imag / _TINY.imag, field.views[0][k].values),
-                    None,
-                )
+                mixing = effect.mixing(there).imag / _TINY
+                yield _Slope(k, rows, mixed(mixing, field.views[0][k].values))
         first = rows.stop
 
 
@@ -137,21 +130,20 @@ def _by_effects(sites: Sites, slopes: Sequence[_Slope], u: Floats, pull: Floats)
         by_load[a] -= loads[b] * covariance
         if a != b:
             by_load[b] -= loads[a] * covariance
-    for k, rows, of_loads, of_precision in slopes:
+    for k, rows, of_loads, of_precision, of_log_det in slopes:
         if of_precision is None:
             gradient.append((of_loads * by_load[rows]).sum())
         else:
-            prior, (i, j), mean = field.priors[k].factor, field.priors[k].links, u[field.spans[k]]
-            lost = prior.covariances()[prior.places]
-            lost -= field.covariances[field.prior_places[k]] + mean[i] * mean[j]
-            gradient.append(np.einsum("k,k", of_precision, lost))
+            (i, j), mean = field.priors[k].links, u[field.spans[k]]
+            squares = field.covariances[field.prior_places[k]] + mean[i] * mean[j]
+            gradient.append(of_log_det / 2 - np.einsum("k,k", of_precision, squares))
     return gradient
 
 
 def _working(field: Field, slopes: Sequence[_Slope], u: Floats, pull: Floats) -> Iterator[Floats]:
     """Yield the derivative of the covariance of f in each parameter, times the rows' pulls."""
     entries, _, loads = field.links[0]
-    for k, rows, of_loads, of_precision in slopes:
+    for k, rows, of_loads, of_precision, _ in slopes:
         prior, span = field.priors[k], field.spans[k]
         local, mean = entries[rows] - span.start, u[span]
         if of_precision is None:
@@ -165,4 +157,4 @@ def _working(field: Field, slopes: Sequence[_Slope], u: Floats, pull: Floats) ->
             push = -add_up(i, of_precision * mean[j], mean.size) - add_up(
                 j, of_precision * mean[i], mean.size
             )
-        yield direct + (loads[rows] * prior.factor.solve(push[None])[0][local]).sum(axis=0)
+        yield direct + (loads[rows] * prior.solve(field.precisions[k], push)[local]).sum(axis=0)

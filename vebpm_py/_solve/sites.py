@@ -57,15 +57,13 @@ class Sites:
         """Sweep until the objective is within so many nats of its value at the fixed point."""
         self._move(model, theta)
         field, start, step, before = self.field, self.sites, 1.0, None
-        for prior, values in zip(field.priors, field.precisions, strict=True):
-            prior.move(values)
         for _ in range(_MOST_SWEEPS):
             log_det = field.condition(self.weight, self.sites)
             moments = field.margins()
             found, (value, left) = self._renewed(model, moments)
             pull = self.sites[NU] - self.sites[TAU] * moments[0]
             miss = found[NU] - found[TAU] * moments[0] - pull
-            value += 0.5 * (sum(prior.log_det for prior in field.priors) - log_det) - left
+            value += 0.5 * (field.log_det - log_det) - left
             if not np.isfinite(value):
                 break
             if left <= max(error, self.least_error, 1e-14 * abs(value)):

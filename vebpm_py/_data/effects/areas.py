@@ -127,8 +127,8 @@ def _read_adjacency(name: Any, table: Any, seen: Any, codes: Integers) -> tuple[
     return named, ends
 
 
-def _scaled(name: Any, size: int, ends: Integers) -> tuple[Floats, Floats, list[Integers]]:
-    """Return each pair's precision, each area's own, and the connected parts."""
+def _scaled(name: Any, size: int, ends: Integers) -> tuple[Floats, Floats, list[Integers], float]:
+    """Return each pair's precision, each area's own, the connected parts and the log det."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
@@ -143,10 +143,10 @@ def _scaled(name: Any, size: int, ends: Integers) -> tuple[Floats, Floats, list[
     parts = [np.flatnonzero(part == k) for k in np.flatnonzero(sizes > 1)]
     own = np.where(sizes > 1, _RIDGE / sizes, 1.0)[part]
     factor = Factor(size, _links(size, ends), parts)
-    factor.update(add_up(factor.places, _precision(own, np.ones(ends.shape[1]))))
+    log_det = factor.update(add_up(factor.places, _precision(own, np.ones(ends.shape[1]))))
     variances = factor.covariances()[factor.places[:size]]
     scales = np.exp(np.bincount(part, np.log(variances), count) / sizes)
-    return scales[part[ends[0]]], own * scales[part], parts
+    return scales[part[ends[0]]], own * scales[part], parts, log_det + (sizes - 1) @ np.log(scales)
 
 
 def _links(size: int, ends: Integers) -> tuple[Integers, Integers]:
@@ -167,6 +167,7 @@ class Areas(Effect):
     of_pairs: Floats
     of_areas: Floats
     parts: list[Integers]
+    whole: float
 
     @property
     def links(self) -> tuple[Integers, Integers]:
@@ -176,6 +177,9 @@ class Areas(Effect):
         return _precision(
             np.append(self.of_areas, np.ones(self.size - self.of_areas.size)), self.of_pairs
         )
+
+    def log_det(self, theta: Any) -> float:
+        return self.whole
 
     @property
     def sums(self) -> Sequence[Integers]:

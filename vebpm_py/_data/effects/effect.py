@@ -88,6 +88,10 @@ class Effect(ABC):
     def precision(self, theta: Any) -> Any:
         """Return Q at its `links`."""
 
+    def log_det(self, theta: Any) -> Any:
+        """Return the log determinant of Q, as `Factor.update` would."""
+        return 0.0
+
     @property
     def in_precision(self) -> Sequence[int]:
         """Which parameters Q depends on. The `mixing` depends on the others."""

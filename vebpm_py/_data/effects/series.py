@@ -121,13 +121,16 @@ class Series(Effect):
         np.put_along_axis(found, ends, kinds, axis=1)
         return found
 
+    def _correlations(self, theta: Any) -> Any:
+        """Return that of a step of each length."""
+        rho = _MOST_RHO * np.exp(self._chain[1] * np.log(np.cos(theta[1] / 2) ** 2))
+        return rho * (theta[1].real != np.pi)
+
+    def log_det(self, theta: Any) -> Any:
+        return -np.sum(np.bincount(self._chain[2]) * np.log(1 - self._correlations(theta) ** 2))
+
     def precision(self, theta: Any) -> Any:
-        _, lengths, kinds = self._chain
-        rho = (
-            _MOST_RHO
-            * np.exp(lengths * np.log(np.cos(theta[1] / 2) ** 2))
-            * (theta[1].real != np.pi)
-        )
+        rho, kinds = self._correlations(theta), self._chain[2]
         link = rho / (1 - rho * rho)
         half = 0.5 + np.append(rho * link, 0)
         return np.append(half[self._beside[0]] + half[self._beside[1]], (-link)[kinds])

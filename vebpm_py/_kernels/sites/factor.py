@@ -33,8 +33,8 @@ class Factor:
         self._solver: Any = None
         _refuse_large(self._upper)
 
-    def update(self, values: Floats) -> float:
-        """Factor M, and return its log determinant where the sums are 0; NaN if it has none."""
+    def prepare(self, values: Floats) -> None:
+        """Factor M. That is enough for `solve`, if there are no sums."""
         import qdldl
 
         self._upper.data[:] = values
@@ -42,8 +42,12 @@ class Factor:
             self._solver.update(self._upper, upper=True)
         else:
             self._solver = qdldl.Solver(self._upper, upper=True)
-        self._lower, self._pivots, self._order = self._solver.factors()
         self._whitened = np.empty((0, self.size))
+
+    def update(self, values: Floats) -> float:
+        """Factor M, and return its log determinant where the sums are 0; NaN if it has none."""
+        self.prepare(values)
+        self._lower, self._pivots, self._order = self._solver.factors()
         if not (self._pivots > 0).all():
             return np.nan
         logs = np.empty(self.size)
