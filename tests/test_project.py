@@ -24,6 +24,7 @@ LAYERS = [
     {"_results"},
     {"_fit"},
     {"_checking"},
+    {"_plots"},
     {"_api", "plots", "anndata"},
     {"_cli", "__init__", "__main__"},
 ]

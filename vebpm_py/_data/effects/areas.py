@@ -146,7 +146,8 @@ def _scaled(name: Any, size: int, ends: Integers) -> tuple[Floats, Floats, list[
     log_det = factor.update(add_up(factor.places, _precision(own, np.ones(ends.shape[1]))))
     variances = factor.covariances()[factor.places[:size]]
     scales = np.exp(np.bincount(part, np.log(variances), count) / sizes)
-    return scales[part[ends[0]]], own * scales[part], parts, log_det + (sizes - 1) @ np.log(scales)
+    log_det += float((sizes - 1) @ np.log(scales))
+    return scales[part[ends[0]]], own * scales[part], parts, log_det
 
 
 def _links(size: int, ends: Integers) -> tuple[Integers, Integers]:

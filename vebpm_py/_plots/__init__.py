@@ -1,0 +1,1 @@
+"""The pictures that `vebpm_py.plots` exports."""
