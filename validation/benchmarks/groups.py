@@ -43,8 +43,12 @@ def _cells(path: Path, unit: float) -> None:
     with np.load(path) as data:
         x, patient, condition = data["counts"], data["patient"], data["condition"]
     samples = np.char.add(np.char.add(patient, " "), condition)
-    job = _with_errors(x, x.sum(axis=1), {"condition": condition}, samples)
-    in_floors(f"{x.shape[1]:,} real genes, in floors of 10^7 rows", job, unit, 3)
+    case, given = (
+        f"{x.shape[1]:,} real genes",
+        (x, x.sum(axis=1), {"condition": condition}, samples),
+    )
+    seconds = in_floors(f"{case}, in floors of 10^7 rows", _with_errors(*given), unit, 3)
+    _posteriors(case, given, seconds)
 
 
 def run(options: Namespace) -> None:
