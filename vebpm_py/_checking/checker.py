@@ -87,13 +87,9 @@ def _compared(fit: Fit, q: Posterior) -> tuple[range, Posterior, Any, Floats]:
         raise ValueError(
             f"q and the fit must have the same shape, but have {q.shape} and {fit.shape}"
         )
-    most = (
-        _MOST_GROUPED
-        if fit._model.in_groups
-        else size
-        if isinstance(counts, Checked)
-        else _MOST_FETCHED
-    )
+    most = size if isinstance(counts, Checked) else _MOST_FETCHED
+    if fit._model.in_groups:
+        most = _MOST_GROUPED
     rows = range(0, size, -(-size // most))
     every = slice(None, None, rows.step)
     q = q[every].compute()

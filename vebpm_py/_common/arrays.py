@@ -1,7 +1,8 @@
 """Array types that every layer shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,3 +54,8 @@ def part(values: Column, rows: Any) -> Floats:
 def add_up(places: Integers, values: Floats, size: int = 0) -> Floats:
     """Return the sum of the values at each of so many places."""
     return floats(np.bincount(places, values, size))
+
+
+def end_to_end(sizes: Iterable[int], first: int = 0) -> list[slice]:
+    """Return where parts of these sizes stand, when each follows the last."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=first))]

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from vebpm_py._common.arrays import Booleans, Floats, Integers, floats
+from vebpm_py._common.arrays import Booleans, Floats, Integers, end_to_end, floats
 from vebpm_py._data.checks import MAX_VAR
 from vebpm_py._data.design import Design
 from vebpm_py._data.effects.effect import Parameter
@@ -69,7 +68,7 @@ class Model:
     @cached_property
     def effect_places(self) -> list[slice]:
         sizes = (len(effect.parameters) for effect in self.design.effects)
-        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=self.sds.start))]
+        return end_to_end(sizes, self.sds.start)
 
     @cached_property
     def on_sites(self) -> bool:
@@ -92,6 +91,11 @@ class Model:
         """Where each parameter of an effect, and then `var`, is in theta."""
         names = (own.name for own in self.parameters)
         return {**dict(zip(names, self.sds, strict=True)), "var": self.size - 1}
+
+    @property
+    def free_variances(self) -> list[int]:
+        """Where those of the `variances` that are estimated are in theta."""
+        return [j for name, j in self.variances.items() if name not in self.held]
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from vebpm_py._common.arrays import Floats, Integers, Numbers, frozen
 from vebpm_py._data.design import Design
 from vebpm_py._model.likelihoods import EXACT, range_terms
 from vebpm_py._posterior.base import Parts
-from vebpm_py._posterior.components import Priors, _MixedPosterior
+from vebpm_py._posterior.components import Priors, _MixedPosterior, known_share
 from vebpm_py._posterior.exact import ExactPosterior
 from vebpm_py._posterior.observations import Observations
 from vebpm_py._solve.nodes import Nodes
@@ -60,7 +60,7 @@ class AveragedPosterior(_MixedPosterior):
         var, mode, share, mean, spread = self._prior_means(row, column)
         piece, node = np.nonzero(share.any(axis=2))
         share, mean, spread = (values[piece, node] for values in (share, mean, spread))
-        known = np.minimum(np.nan_to_num(extra[2]), 1)
+        known = known_share(extra[2])
         if not (known * (log_s > -np.inf)).any():
             return Priors(share, mean, spread + var[node])
         used, node = np.unique(node, return_inverse=True)

@@ -46,6 +46,11 @@ class Priors(NamedTuple):
         return np.divide(share, total, out=share), top + np.log(total)
 
 
+def known_share(weight: Floats) -> Floats:
+    """Return `Priors.known` for rows that had these weights in the fit."""
+    return np.minimum(np.nan_to_num(weight), 1)
+
+
 def shape_integrals(log_lam: Floats, var: Floats) -> list[Floats]:
     return integrals(log_lam, var, LOG_MASS, OFFSET, VAR_RATIO, LOG_RATE)
 

@@ -83,14 +83,14 @@ class Fitted:
         if isinstance(nodes, Averaging):
             nodes = nodes.reaching(new) if new else nodes
             nodes = nodes.for_rows(columns) if nodes.matters[columns].any() else None
-            column = places.reshape(np.shape(column))
         if not (nodes or self.estimates):
             return kind(rows)
         if not self.model.design:
             row = 0
         elif row is None:
             row = np.arange(rows.shape[0])
-        column = places.reshape(np.shape(column)) if self.estimates else column
+        if isinstance(self.averaging, Averaging) or self.estimates:  # Nodes of these columns only.
+            column = places.reshape(np.shape(column))
         weight = 1.0 if np.min(weight, initial=1) >= 1 else weight
         rows = replace(rows, extra=tuple(np.asarray(v, float) for v in (row, column, weight)))
         if self.estimates is None:

@@ -12,7 +12,7 @@ from vebpm_py._data.design import Design
 from vebpm_py._kernels.q_step import gaussian_moments
 from vebpm_py._model.rowwise import apply
 from vebpm_py._posterior.averaged import AveragedPosterior
-from vebpm_py._posterior.components import Priors
+from vebpm_py._posterior.components import Priors, known_share
 from vebpm_py._posterior.gaussian import VariationalPosterior
 from vebpm_py._posterior.levels import as_gaussians, cumulants_at_nodes
 from vebpm_py._posterior.observations import Observations
@@ -110,7 +110,7 @@ def variational_in_groups(
             pull = (pull + miss / (1 + a**3 * var * slope * level_var)).clip(0, 0.5)
             if not (abs(miss) * level_var > 1e-12).any():
                 break
-        known = np.minimum(np.nan_to_num(weight), 1)
+        known = known_share(weight)
         spread = level_var / np.maximum(1 - known * a * lam * level_var, 1e-12)
         prior_mean[:] = mean + level_mean - known * spread * (x - lam)
         prior_var[:] = var + spread

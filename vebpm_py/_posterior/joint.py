@@ -10,7 +10,7 @@ from vebpm_py._common.arrays import Floats, Integers, floats
 from vebpm_py._data.design import Design
 from vebpm_py._data.effects.effect import Effect
 from vebpm_py._posterior.averaged import AveragedPosterior
-from vebpm_py._posterior.components import Priors
+from vebpm_py._posterior.components import Priors, known_share
 from vebpm_py._posterior.observations import Observations
 from vebpm_py._solve.field import Field, Seen, View, rows_view
 from vebpm_py._solve.nodes import Nodes
@@ -45,7 +45,7 @@ class JointPosterior(AveragedPosterior):
             for target, values in zip(found, self._stored[j], strict=False):
                 target[: len(values), own] = values[:, row[own]]
         weight, mean, var = found[:, found[0].any(axis=1)]
-        return Priors(weight, mean, var, np.minimum(np.nan_to_num(extra[2]), 1))
+        return Priors(weight, mean, var, known_share(extra[2]))
 
 
 class Question:

@@ -169,7 +169,7 @@ def posterior_tests(averaging: Averaging, loads: Floats, level: float) -> Floats
     """Return the low, high and p-value of each row of loads . theta, as 3 x columns x loads."""
     model = averaging.model
     if model.on_sites:
-        found = [_tested(averaging.always.for_rows(np.arange(averaging.proper.size)), loads, level)]
+        found = [_tested(averaging.always.every_column, loads, level)]
     else:
         sizes = rule_sizes(model, averaging.sds, _NODES)
         nodes = partial(

@@ -27,7 +27,7 @@ def posterior_ranges(averaging: Averaging, level: float) -> dict[str, Floats]:
     """Return each of the model's `variances` as columns x (low, high), from its posterior."""
     model, ps = averaging.model, np.array([1 - level, 1 + level]) / 2
     if model.on_sites:
-        nodes = averaging.always.for_rows(np.arange(averaging.proper.size))
+        nodes = averaging.always.every_column
         draws = draws_of(nodes, averaging.solution)
         drawn = np.concatenate([model.effect_estimates(draws), draws[..., -1:]], axis=2)
         ends = dict(zip(model.variances.values(), np.quantile(drawn, ps, axis=1).T, strict=True))

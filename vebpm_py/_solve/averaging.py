@@ -91,14 +91,10 @@ class Averaging:
             if model.in_groups:
                 noise, error = level_errors(model, self.solver, self.solution, place)
                 finest = finest + 1 / (1 / noise + theta[:, place] ** -2)
-            relative += (error / theta[:, place] ** 2) ** 2 if place in self._free else 0
+            relative += (error / theta[:, place] ** 2) ** 2 if place in model.free_variances else 0
         move = np.where(reach > 0, reach**2 / 2 / finest, 0) + (3 + len(model.names)) * relative
         move[(theta == -np.inf).any(axis=1)] = np.inf
         return self.proper & ~(move <= NEGLIGIBLE)
-
-    @property
-    def _free(self) -> list[int]:
-        return [j for name, j in self.model.variances.items() if name not in self.model.held]
 
     @cached_property
     def sds(self) -> Sds:
@@ -114,7 +110,10 @@ class Averaging:
 
     def _unshared(self, solver: Solver, solution: Solution, wanted: Booleans) -> Sds:
         """Walk each sd with the others at their best. If all are wide, integrate over those."""
-        sds = {j: sd_posterior(self.model, solver, solution, wanted, j) for j in self._free}
+        sds = {
+            j: sd_posterior(self.model, solver, solution, wanted, j)
+            for j in self.model.free_variances
+        }
         wide = wanted & ~np.any([sd.narrowness for sd in sds.values()], axis=0)
         if len(sds) < 2 or not wide.any():
             return sds
@@ -134,10 +133,10 @@ class Averaging:
 
     def for_rows(self, columns: Integers) -> Nodes:
         """Return the nodes for the rows of some columns: just one where that is enough."""
-        return self._every_column if columns.size == self.proper.size else self._nodes(columns)
+        return self.every_column if columns.size == self.proper.size else self._nodes(columns)
 
     @cached_property
-    def _every_column(self) -> Nodes:
+    def every_column(self) -> Nodes:
         return self._nodes(np.arange(self.proper.size))
 
     def _nodes(self, columns: Integers) -> Nodes:

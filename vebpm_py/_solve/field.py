@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vebpm_py._common.arrays import Floats, Integers, add_up, floats
+from vebpm_py._common.arrays import Floats, Integers, add_up, end_to_end, floats
 from vebpm_py._data.effects.effect import Effect
 from vebpm_py._kernels.sites.factor import Factor
 from vebpm_py._kernels.sites.over_rows import Links, add_sites, margins, project
@@ -26,10 +25,6 @@ View = Sequence[Seen]
 
 def rows_view(effects: Sequence[Effect]) -> View:
     return [Seen(k, effect.codes, effect.values) for k, effect in enumerate(effects)]
-
-
-def _spans(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 class UnitPrior:
@@ -54,8 +49,8 @@ class Field:
 
     def __init__(self, effects: Sequence[Effect], views: Sequence[View]) -> None:
         self.effects, self.views = effects, views
-        self.spans = _spans([effect.size for effect in effects])
-        self.parameters = _spans([len(effect.parameters) for effect in effects])
+        self.spans = end_to_end([effect.size for effect in effects])
+        self.parameters = end_to_end([len(effect.parameters) for effect in effects])
         self.entries = [self._entries(view) for view in views]
         pairs = [
             np.add(effect.links, span.start)
@@ -66,7 +61,7 @@ class Field:
             own + span.start for e, span in zip(effects, self.spans, strict=True) for own in e.sums
         ]
         self.factor = Factor(self.spans[-1].stop, np.hstack(pairs), sums)
-        places = [self.factor.places[span] for span in _spans([own.shape[1] for own in pairs])]
+        places = [self.factor.places[span] for span in end_to_end([own.shape[1] for own in pairs])]
         self.prior_places, self._view_places = places[: len(effects)], places[len(effects) :]
         self._prior_places = np.concatenate(self.prior_places)
 
@@ -96,7 +91,9 @@ class Field:
         self.links: list[Links] = []
         for view, entries, places in zip(self.views, self.entries, self._view_places, strict=True):
             loads = np.empty(entries.shape)
-            for seen, span in zip(view, _spans([len(seen.values) for seen in view]), strict=True):
+            for seen, span in zip(
+                view, end_to_end([len(seen.values) for seen in view]), strict=True
+            ):
                 loads[span] = mixed(self.effects[seen.effect].mixing(own[seen.effect]), seen.values)
             self.links.append((entries, places.reshape(-1, entries.shape[1]), loads))
 

@@ -35,7 +35,7 @@ class Scales:
 
     @classmethod
     def of(cls, model: Model, best: Solution) -> "Scales":
-        places = np.array([j for name, j in model.variances.items() if name not in model.held], int)
+        places = np.array(model.free_variances, int)
         sines = np.array([model.parameter(j).sines if j in model.sds else 0 for j in places], int)
         is_var = places == model.size - 1
         clear = (

@@ -71,7 +71,7 @@ def observed(model: Model, sites: Sites, theta: Floats) -> Floats:
     point = Point(model, sites, theta, 0)
     information, third = point.information()
     inside = (theta > 0) & ~idle_angles(model, theta) & ~(model.angles & (theta == np.pi))
-    moved = [j for name, j in model.variances.items() if name not in model.held and inside[j]]
+    moved = [j for j in model.free_variances if inside[j]]
     if moved and np.isfinite(point.value):
         # Along the axes of the uncertainty, where the errors of differences do not grow.
         curvatures, axes = np.linalg.eigh(information[np.ix_(moved, moved)])
