@@ -229,6 +229,16 @@ def test_a_map_in_parts():
     assert_close(unseen.mean, [means[1], 0], 1e-8)
 
 
+def test_a_rate_ratio_exceeds_the_ends_of_its_interval_as_often_as_they_say():
+    area = vb.Neighbours(list("abde"), [("a", "b"), ("b", "c"), ("c", "d"), ("d", "e")])
+    effect = vb.fit_ep([2, 5, 21, 40], effects={"area": area}).effects["area"]
+    table = effect.to_frame(level=0.9)
+    for name in "ace":
+        for end, mass in (("rate_ratio_low", 0.95), ("rate_ratio_high", 0.05)):
+            found = effect.to_frame(above=table.loc[name, end])
+            assert found.loc[name, "prob_above"] == pytest.approx(mass, abs=1e-6)
+
+
 def test_a_map_against_a_dense_calculation():
     rng, grid = np.random.default_rng(0), np.arange(16).reshape(4, 4)
     pairs = np.hstack(
